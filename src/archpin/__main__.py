@@ -1,0 +1,3 @@
+from archpin.cli.main import run
+
+run()

@@ -1,0 +1,1 @@
+"""Turn a plan into an environment or a lock file."""

@@ -1,0 +1,1 @@
+"""Find what is wrong with an installed environment, from its files."""

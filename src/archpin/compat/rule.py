@@ -1,0 +1,117 @@
+"""The compatibility rule: does this device code run on this GPU under this driver?
+
+Sources: the CUDA programming guide on binary and PTX compatibility, NVIDIA's guide to minor-version
+compatibility, and torch/cuda/__init__.py for Tegra.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import NamedTuple
+
+from archpin.compat import toolkits
+from archpin.compat.code import DeviceCode, Target, spell
+from archpin.compat.hardware import Driver, Gpu, sm
+from archpin.compat.toolkits import Number, dotted
+
+_THOR = {(10, 1), (11, 0)}  # One chip, renumbered by CUDA 13.
+_ZSTD_FROM = (12, 4)
+_SERVER_CODE_ON_TEGRA_FROM = (13, 2)
+
+
+class Status(IntEnum):
+    """From best to worst."""
+
+    RUNS = 0
+    JIT = 1
+    UNKNOWN = 2
+    CANNOT = 3
+
+
+class Verdict(NamedTuple):
+    status: Status
+    reason: str
+    #: The CUDA level that the driver must offer.
+    needs: Number = ()
+    #: The targets that the reason rests on.
+    evidence: str = ""
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict for something that needs all of these to hold."""
+    listed = list(verdicts)
+    return max(listed, key=lambda each: each.status)._replace(needs=max(each.needs for each in listed))
+
+
+def serves(target: Target, device: Number, cuda: Number | None = None) -> bool:
+    """Whether the GPU can run `target`, given a driver that is new enough."""
+    built = target.capability
+    if built == device or {built, device} == _THOR:
+        return True
+    if target.suffix == "a":
+        return False
+    if target.ptx and not target.suffix:
+        return built < device
+    if toolkits.is_tegra(built):
+        return False
+    if toolkits.is_tegra(device) and (cuda or ()) < _SERVER_CODE_ON_TEGRA_FROM:
+        return False
+    return built[0] == device[0] and built < device
+
+
+def judge(code: DeviceCode, gpu: Gpu, driver: Driver) -> Verdict:
+    evidence = spell(code.targets)
+    usable = [target for target in code.targets if serves(target, gpu.capability, code.cuda)]
+    if not usable:
+        return Verdict(Status.CANNOT, _gap(code.targets, gpu), evidence=evidence)
+    target = max(usable, key=lambda each: (not each.ptx, each.capability))
+    demands = [_runtime(code.cuda)] if code.cuda else []
+    if code.zstd:
+        demands.append((_ZSTD_FROM, "its kernels are compressed in a way that needs"))
+    if not target.ptx:
+        return _under(driver, demands, Verdict(Status.RUNS, f"{target} kernels", evidence=evidence))
+    isa = code.isa or (toolkits.isa_of(code.cuda) if code.cuda and code.cuda[1:] else None)
+    if isa is None:
+        unread = f"only PTX for {gpu}, of an unknown version"
+        return _under(driver, demands, Verdict(Status.UNKNOWN, unread, evidence=evidence))
+    demands.append((toolkits.first_cuda_with(isa), f"it has only PTX for {gpu}, which needs"))
+    return _under(driver, demands, Verdict(Status.JIT, f"{target} PTX, compiled on first use", (), evidence))
+
+
+def judge_runtime(cuda: Number, driver: Driver) -> Verdict:
+    """The verdict on a build of which only the CUDA version is known, or matters."""
+    return _under(driver, [_runtime(cuda)], Verdict(Status.RUNS, f"CUDA {dotted(cuda)}"))
+
+
+def driver_for(cuda: Number, *, windows: bool = False) -> str:
+    """Name the lowest driver that offers `cuda`."""
+    floor = toolkits.lowest_driver(cuda, windows=windows)
+    return f"driver {floor} or newer" if floor else f"a driver for CUDA {dotted(cuda)}"
+
+
+def _runtime(cuda: Number) -> tuple[Number, str]:
+    # From CUDA 11 on, any driver of a major runs the cubins of all its minors.
+    return (cuda[0], 0) if cuda[0] >= 11 else cuda, f"CUDA {cuda[0]} needs"
+
+
+def _under(driver: Driver, demands: list[tuple[Number, str]], verdict: Verdict) -> Verdict:
+    if not demands:
+        return verdict
+    needs, why = max(demands)
+    offered = driver.offers(needs)
+    if offered:
+        return verdict._replace(needs=needs)
+    demand = f"{why} {driver_for(needs, windows=driver.windows)}"
+    if offered is None:
+        return Verdict(Status.UNKNOWN, f"{demand}, which {driver} may be", needs, verdict.evidence)
+    return Verdict(Status.CANNOT, f"{demand}, not {driver}", needs, verdict.evidence)
+
+
+def _gap(targets: tuple[Target, ...], gpu: Gpu) -> str:
+    built = sorted(target.capability for target in targets)
+    if built and gpu.capability < built[0]:
+        return f"no code for {gpu}: it starts at {sm(built[0])}"
+    if built and gpu.capability > built[-1]:
+        return f"no code for {gpu}: it ends at {sm(built[-1])}"
+    return f"no code for {gpu}: it has {spell(targets)}"

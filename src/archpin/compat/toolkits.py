@@ -1,0 +1,87 @@
+"""What each CUDA toolkit and driver branch knows, from indexes/cuda.toml."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+from archpin.tables import table
+
+#: A dotted number: a CUDA version, a PTX ISA, a driver version or a compute capability.
+Number = tuple[int, ...]
+
+
+def number(text: str) -> Number:
+    return tuple(int(part) for part in text.split("."))
+
+
+def dotted(value: Number) -> str:
+    return ".".join(map(str, value))
+
+
+class Toolkit(NamedTuple):
+    cuda: Number
+    branch: int
+    isa: Number
+
+
+class Generation(NamedTuple):
+    name: str
+    first: Number
+    last: Number | None
+    last_driver: int | None
+    tegra: bool
+
+
+@cache
+def toolkits() -> list[Toolkit]:
+    rows = table("cuda")["toolkits"]
+    return [Toolkit(number(cuda), row["branch"], number(row["isa"])) for cuda, row in rows.items()]
+
+
+@cache
+def generations() -> dict[Number, Generation]:
+    return {
+        number(capability): Generation(
+            row["name"],
+            number(row["first"]),
+            number(row["last"]) if "last" in row else None,
+            row.get("last_driver"),
+            row.get("tegra", False),
+        )
+        for capability, row in table("cuda")["capabilities"].items()
+    }
+
+
+def is_tegra(capability: Number) -> bool:
+    return capability in generations() and generations()[capability].tegra
+
+
+def cuda_of_branch(branch: int) -> Number:
+    """The newest known CUDA that a driver branch supports natively."""
+    return max((kit.cuda for kit in toolkits() if kit.branch <= branch), default=(0, 0))
+
+
+# Past the table, both directions continue the pattern of CUDA 11 to 13: ISA 9.2 is CUDA 13.2.
+def isa_of(cuda: Number) -> Number:
+    return next((kit.isa for kit in toolkits() if kit.cuda == cuda), (cuda[0] - 4, *cuda[1:]))
+
+
+def first_cuda_with(isa: Number) -> Number:
+    beyond = (isa[0] + 4, *isa[1:])
+    return next((kit.cuda for kit in toolkits() if kit.isa >= isa), beyond)
+
+
+def lowest_driver(cuda: Number, *, windows: bool = False) -> str | None:
+    """The first driver that offers `cuda`, or None past the table."""
+    if floor := table("cuda")["floors"].get(dotted(cuda)):
+        return str(floor["windows" if windows else "linux"])
+    return next((str(kit.branch) for kit in toolkits() if kit.cuda >= cuda), None)
+
+
+def can_target(cuda: Number, capability: Number) -> bool | None:
+    """Whether the ptxas or NVRTC of `cuda` compiles for `capability`. None if no table says."""
+    generation = generations().get(capability)
+    if generation is None:
+        return None
+    return generation.first <= cuda[:2] and (generation.last is None or cuda[:2] <= generation.last)

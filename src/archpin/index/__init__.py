@@ -1,0 +1,1 @@
+"""List and fetch a project's files: one HTTP session, one cache."""

@@ -1,0 +1,73 @@
+"""The cache folder. Every entry is written whole and checked when read, so damage only costs time."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import zlib
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from archpin.files import replacing
+
+
+class Cache:
+    def __init__(self, folder: Path | None) -> None:
+        """With no `folder`, nothing outlives `close`."""
+        self.folder = folder
+
+    @cached_property
+    def scratch(self) -> Path:
+        """A private folder that lasts until `close`."""
+        return Path(tempfile.mkdtemp(prefix="archpin-"))
+
+    def close(self) -> None:
+        if "scratch" in self.__dict__:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def get(self, kind: str, key: str) -> bytes | None:
+        if self.folder is None:
+            return None
+        try:
+            data = (self.folder / kind / _name(key)).read_bytes()
+        except OSError:
+            return None
+        return data[4:] if data[:4] == _check(key, data[4:]) else None
+
+    def put(self, kind: str, key: str, data: bytes) -> None:
+        if self.folder is not None:
+            with contextlib.suppress(OSError), replacing(self.folder / kind / _name(key)) as temporary:
+                temporary.write_bytes(_check(key, data) + data)
+
+    def get_json(self, kind: str, key: str) -> Any:
+        data = self.get(kind, key)
+        return None if data is None else json.loads(data)
+
+    def put_json(self, kind: str, key: str, value: object) -> None:
+        self.put(kind, key, json.dumps(value).encode())
+
+    def kept_path(self, key: str, filename: str) -> Path | None:
+        return self.folder and self.folder / "files" / _name(key) / filename
+
+    def download_path(self, key: str, filename: str, *, keep: bool) -> Path:
+        """Where a whole file goes: in the cache to `keep` it, if the cache can be written."""
+        if keep and (path := self.kept_path(key, filename)):
+            with contextlib.suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if os.access(path.parent, os.W_OK):
+                    return path
+        return self.scratch / "files" / _name(key) / filename
+
+
+def _name(key: str) -> str:
+    """Keys come from indexes, so they are never used as paths."""
+    return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()[:32]
+
+
+def _check(key: str, data: bytes) -> bytes:
+    return zlib.crc32(data, int(_name(key)[:8], 16)).to_bytes(4, "big")

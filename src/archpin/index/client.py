@@ -1,0 +1,220 @@
+"""Pages, byte ranges and whole files, from the web or from disk, through the cache."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from archpin import limits
+from archpin.errors import FetchError
+from archpin.events import Event, Progress
+from archpin.files import replacing
+from archpin.index import pages, urls
+from archpin.index.cache import Cache
+from archpin.index.pages import File, Page
+from archpin.index.settings import Network
+from archpin.tasks import Once
+
+if TYPE_CHECKING:
+    from requests import Response
+
+    from archpin.index.http import Http
+
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
+_AS_STORED = {"Accept-Encoding": "identity"}
+
+
+class NoRangesError(Exception):
+    """The server does not answer range requests properly."""
+
+
+class Range(NamedTuple):
+    data: bytes
+    #: The size of the whole file and its ETag, which together show whether it changed between reads.
+    total: int
+    etag: str
+
+
+class Download(NamedTuple):
+    path: Path
+    sha256: str
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while chunk := stream.read(limits.MIB):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+class Client:
+    def __init__(self, network: Network, cache: Cache, progress: Progress) -> None:
+        self.network = network
+        self.cache = cache
+        self.progress = progress
+        #: From the user's URLs. Each pair is sent to its own origin only.
+        self.credentials: dict[urls.Origin, tuple[str, str]] = {}
+        self._session: Once[None, Http] = Once(self._connect)
+        self._opened: Http | None = None
+        self._downloads: dict[str, Once[None, Download]] = {}
+        self._on_disk: dict[str, Path] = {}
+
+    def remember_credentials(self, given: Iterable[str]) -> None:
+        for url in given:
+            if pair := urls.credentials(url):
+                self.credentials.setdefault(urls.origin(url), pair)
+
+    @property
+    def received(self) -> int:
+        return self._opened.received if self._opened else 0
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.close()
+
+    def _connect(self, _: None) -> Http:
+        from archpin.index.http import Http  # Importing requests is most of a satisfied install's time.
+
+        self._opened = Http(self.network, self.credentials)
+        return self._opened
+
+    def _http(self, url: str) -> Http:
+        if self.network.offline:
+            raise FetchError(f"{urls.public(url)} is not in the cache.", ["Run once without --offline."])
+        return self._session(None)
+
+    def page(self, url: str, *, vendor: bool = False) -> Page | None:
+        """The files that `url` lists, or None if there is no such page."""
+        key = urls.public(url)
+        if path := urls.local_path(url):
+            return _local_page(path)
+        head, _, body = (self.cache.get("pages", key) or b"{}").partition(b"\n")
+        saved = json.loads(head)
+        if self.network.offline and saved:
+            return pages.parse_page(body, saved["type"], saved["url"]) if saved["url"] else None
+        http = self._http(url)
+
+        def read(response: Response) -> Page | None:
+            status = response.status_code
+            if status == 304 and saved.get("etag"):
+                return pages.parse_page(body, saved["type"], saved["url"])
+            # The PyTorch index is a storage bucket, which denies what it lacks. A firewall's 403 is HTML.
+            kind = response.headers.get("Content-Type", "")
+            if status in (404, 410) or (status == 403 and vendor and "html" not in kind):
+                self.cache.put("pages", key, b'{"url": null}')
+                return None
+            _expect(response, 200)
+            fresh = http.body(response, limits.PAGE_BYTES)
+            page = pages.parse_page(fresh, kind, response.url)
+            about = {"url": response.url, "type": kind, "etag": response.headers.get("ETag")}
+            if not (b"@" in fresh and re.search(rb"://[^/\s\"'<>]+@", fresh)):  # Links may hold credentials.
+                self.cache.put("pages", key, json.dumps(about).encode() + b"\n" + fresh)
+            self.remember_credentials(str(entry["url"]) for entry in page.entries[:1])
+            return page
+
+        headers = {"Accept": pages.ACCEPT, **({"If-None-Match": saved["etag"]} if saved.get("etag") else {})}
+        return http.get(url, read, headers, patient=not vendor)
+
+    def small(self, url: str, limit: int) -> bytes | None:
+        """The whole of a small file, or None if the server has none to give."""
+        http = self._http(url)
+        return http.get(url, lambda answer: http.body(answer, limit) if answer.status_code == 200 else None)
+
+    def range(self, url: str, start: int, length: int) -> Range:
+        """`length` bytes from `start`, or with a negative `start` the last `length` bytes."""
+        http = self._http(url)
+
+        def read(response: Response) -> Range:
+            if response.status_code in (200, 400, 405, 416, 501):
+                raise NoRangesError
+            _expect(response, 206)
+            match = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+            if not match:
+                raise NoRangesError
+            first, last, total = map(int, match.groups())
+            expected = max(0, total - length) if start < 0 else start
+            if (first, last + 1) != (expected, min(expected + length, total)):
+                raise NoRangesError
+            data = b""
+            for chunk in http.chunks(response):
+                data += chunk
+                if len(data) > length:
+                    break
+            if len(data) != last + 1 - first:
+                raise NoRangesError
+            return Range(data, total, response.headers.get("ETag", ""))
+
+        wanted = f"-{length}" if start < 0 else f"{start}-{start + length - 1}"
+        return http.get(url, read, {"Range": f"bytes={wanted}", **_AS_STORED})
+
+    def on_disk(self, file: File) -> Path | None:
+        """Where the whole file already is, if anywhere."""
+        if path := urls.local_path(file.url) or self._on_disk.get(file.key):
+            return path
+        kept = self.cache.kept_path(file.key, file.filename)
+        if kept and kept.is_file() and self._trusts_kept(file, kept):
+            self._on_disk[file.key] = kept
+            return kept
+        return None
+
+    def _trusts_kept(self, file: File, path: Path) -> bool:
+        # With no hash to check, the server may have another file under that name by now.
+        return sha256_of(path) == file.sha256 if file.sha256 else self.network.offline
+
+    def download(self, file: File, *, keep: bool = True) -> Download:
+        """Fetch the whole file once, and check it against the hash that the index gave."""
+        return self._downloads.setdefault(file.key, Once(lambda _: self._download(file, keep)))(None)
+
+    def _download(self, file: File, keep: bool) -> Download:
+        if path := self.on_disk(file):
+            return Download(path, _verified(file, sha256_of(path)))
+        http = self._http(file.url)
+        path = self.cache.download_path(file.key, file.filename, keep=keep)
+        self.progress(Event("detail", f"Downloading {file.filename}"))
+
+        def read(response: Response) -> str:
+            _expect(response, 200)
+            with replacing(path) as temporary:
+                return _verified(file, _save(http.chunks(response), temporary))
+
+        sha256 = http.get(file.url, read, _AS_STORED)
+        self._on_disk[file.key] = path
+        return Download(path, sha256)
+
+
+def _save(chunks: Iterable[bytes], path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("wb") as stream:
+        for chunk in chunks:
+            digest.update(chunk)
+            stream.write(chunk)
+    return digest.hexdigest()
+
+
+def _verified(file: File, sha256: str) -> str:
+    if file.sha256 and sha256 != file.sha256:
+        raise FetchError(f"{file.filename} has the wrong hash: sha256 {sha256}, not {file.sha256}.")
+    return sha256
+
+
+def _expect(response: Response, status: int) -> None:
+    from archpin.index.http import refusal
+
+    if response.status_code != status:
+        raise refusal(response)
+
+
+def _local_page(path: Path) -> Page | None:
+    """An HTML file, a folder with an index.html, or a folder of wheels."""
+    listing = path / "index.html" if path.is_dir() else path
+    if listing.is_file():
+        return pages.parse_page(listing.read_bytes(), "text/html", listing.as_uri())
+    if not path.is_dir():
+        return None
+    entries = [{"filename": each.name, "url": each.as_uri()} for each in sorted(path.iterdir())]
+    return Page(path.as_uri(), entries)

@@ -1,0 +1,221 @@
+"""The one HTTP session: credentials by origin, retries, and bounds on time and size."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import ssl
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+from urllib.parse import urljoin, urlsplit
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+from archpin import __version__, limits
+from archpin.errors import FetchError, UsageError
+from archpin.index import urls
+from archpin.index.settings import Network
+from archpin.tasks import Once
+
+T = TypeVar("T")
+
+CONNECTIONS = 32
+_PASSING = {408, 425, 429, 500, 502, 503, 504, 520, 522, 524, 527}
+_REDIRECTS = 10
+_LONGEST_PAUSE = 60
+#: A body that stays under this rate for a whole timeout counts as stalled.
+_SLOWEST_BYTES_PER_SECOND = 1024
+
+
+class RetryableError(Exception):
+    """An answer that may be right next time."""
+
+    def __init__(self, reason: str, pause: float | None = None) -> None:
+        super().__init__(reason)
+        self.pause = pause
+
+
+class _Adapter(HTTPAdapter):
+    """Loads the trusted certificates once, not for each connection."""
+
+    def __init__(self, network: Network) -> None:
+        self._context: Once[None, ssl.SSLContext] = Once(lambda _: _tls_context(network))
+        super().__init__(pool_connections=16, pool_maxsize=CONNECTIONS)
+
+    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
+        if verify and host["scheme"] == "https":
+            return host, {"ssl_context": self._context(None), "cert_reqs": "CERT_REQUIRED"}
+        return host, pool
+
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        if not verify:
+            super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+
+
+def ca_bundle(network: Network) -> str | None:
+    return network.cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
+
+
+def _tls_context(network: Network) -> ssl.SSLContext:
+    bundle = ca_bundle(network)
+    try:
+        if bundle:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
+        else:
+            import truststore
+
+            context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.load_verify_locations(requests.certs.where())  # type: ignore[attr-defined]
+        if network.client_cert:
+            context.load_cert_chain(network.client_cert)
+    except OSError as error:
+        names = " or ".join(filter(None, (bundle, network.client_cert)))
+        raise UsageError(f"Cannot load the certificates in {names}: {error.strerror}.") from None
+    return context
+
+
+class Http:
+    def __init__(self, network: Network, credentials: Mapping[urls.Origin, tuple[str, str]]) -> None:
+        self._network = network
+        self._credentials = credentials
+        self._adapter = _Adapter(network)
+        self._routes = Once(self._route)
+        self._closed = threading.Event()
+        self.received = 0
+        if network.trusted_hosts:
+            warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._adapter.close()
+
+    def get(
+        self,
+        url: str,
+        read: Callable[[requests.Response], T],
+        headers: Mapping[str, str] | None = None,
+        *,
+        patient: bool = True,
+    ) -> T:
+        """Request `url` and give the answer to `read`, again if either meets a passing fault.
+
+        An index that archpin can do without is not waited for: it is not `patient`.
+        """
+        retries = self._network.retries if patient else min(self._network.retries, 1)
+        timeout = self._network.timeout if patient else min(self._network.timeout, 4)
+        attempt = 0
+        while True:
+            try:
+                with contextlib.closing(self._follow(url, headers or {}, timeout)) as response:
+                    return read(response)
+            except (RetryableError, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+                pause = getattr(error, "pause", None) or 0.2 * 2**attempt
+                hopeless = isinstance(error, requests.exceptions.SSLError | ValueError)
+                tired = not patient and (pause > 2 or isinstance(error, requests.Timeout))
+                if attempt >= retries or hopeless or tired or pause > _LONGEST_PAUSE or self._closed.wait(pause):
+                    raise FetchError(f"Cannot read {url}: {_describe(error, timeout)}.", _hints(error)) from None
+                attempt += 1
+
+    def chunks(self, response: requests.Response) -> Iterator[bytes]:
+        """The body as it arrives."""
+        since, arrived = time.monotonic(), 0
+        while chunk := response.raw.read1(limits.MIB, decode_content=True):
+            self.received += len(chunk)
+            arrived += len(chunk)
+            if self._closed.is_set():
+                raise FetchError("The download was abandoned.")
+            if (elapsed := time.monotonic() - since) > self._network.timeout:
+                if arrived < elapsed * _SLOWEST_BYTES_PER_SECOND:
+                    raise RetryableError("the transfer stalled")
+                since, arrived = time.monotonic(), 0
+            yield chunk
+
+    def body(self, response: requests.Response, limit: int) -> bytes:
+        parts, size = [], 0
+        for chunk in self.chunks(response):
+            parts.append(chunk)
+            size += len(chunk)
+            if size > limit:
+                raise FetchError(f"{response.url} is over the limit of {limit // limits.MIB} MiB.")
+        return b"".join(parts)
+
+    def _follow(self, url: str, headers: Mapping[str, str], timeout: float) -> requests.Response:
+        """Follow redirects here, so that each hop gets its own origin's credentials and no other's."""
+        for _ in range(_REDIRECTS):
+            origin = urls.origin(url)
+            auth, proxies, verify = self._routes(origin)
+            request = requests.Request(
+                "GET",
+                urls.public(url),
+                headers={"User-Agent": f"archpin/{__version__}", "Accept-Encoding": "gzip", **headers},
+                auth=_utf8(urls.credentials(url) or self._credentials.get(origin) or auth),
+            ).prepare()
+            response = self._adapter.send(request, True, timeout, verify, self._network.client_cert, proxies)
+            if response.status_code in _PASSING:
+                response.close()
+                raise RetryableError(f"HTTP {response.status_code}", _retry_after(response))
+            if not response.is_redirect:
+                return response
+            response.close()
+            url = urljoin(response.url, response.headers["Location"])
+            if urlsplit(url).scheme not in ("https", origin[0]):
+                raise FetchError(f"{response.url} redirects to {url}, which is not secure.")
+        raise FetchError(f"Cannot read {url}: too many redirects.")
+
+    def _route(self, origin: urls.Origin) -> tuple[tuple[str, str] | None, dict[str, str], bool]:
+        """The netrc entry, the proxies and whether to verify TLS. Looked up once for each origin."""
+        scheme, host, port = origin
+        url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}/"
+        proxy = self._network.proxy
+        proxies = {"all": proxy} if proxy else requests.utils.get_environ_proxies(url)
+        trusted = {host, f"{host}:{port}"} & set(self._network.trusted_hosts)
+        return requests.utils.get_netrc_auth(url), proxies, not trusted
+
+
+def _utf8(auth: tuple[str, str] | None) -> Any:
+    return auth and (auth[0].encode(), auth[1].encode())
+
+
+def refusal(response: requests.Response) -> FetchError:
+    """The error for a status that the caller has no use for."""
+    hints = []
+    if response.status_code in (401, 403):
+        hints.append("Check this host's credentials: archpin takes them from the index URL or from netrc.")
+    return FetchError(f"Cannot read {response.url}: HTTP {response.status_code}.", hints)
+
+
+def _retry_after(response: requests.Response) -> float | None:
+    value = response.headers.get("Retry-After", "")
+    if value.isdecimal():
+        return float(value)
+    try:
+        return max(0, parsedate_to_datetime(value).timestamp() - time.time())
+    except ValueError:
+        return None
+
+
+def _describe(error: Exception, timeout: float) -> str:
+    if isinstance(error, RetryableError):
+        return f"{error}, retry after {error.pause:.0f} s" if error.pause else str(error)
+    if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError):
+        return f"no answer in {timeout:g} s"
+    if isinstance(error, requests.exceptions.ProxyError):
+        return "the proxy could not be used"
+    if cause := re.search(r"\[(?:Errno -?\d+|WinError \d+|SSL: \w+)\] ([^('\"]+)", str(error)):
+        return cause[1].strip()
+    return str(error) if isinstance(error, ValueError) else "the connection was cut"
+
+
+def _hints(error: Exception) -> list[str]:
+    if isinstance(error, requests.exceptions.SSLError):
+        return ["Behind a company proxy, pass its certificate with --cert FILE."]
+    return []

@@ -1,0 +1,71 @@
+"""`archpin catalog build`: read the wheels that the catalog lacks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from archpin.errors import FetchError
+from archpin.events import Event
+from archpin.files import write_all
+from archpin.index.client import Client
+from archpin.index.finder import Finder, variant_of
+from archpin.index.pages import File
+from archpin.tables import table
+from archpin.tasks import concurrently
+from archpin.wheels.catalog import Catalog, Entry, render
+from archpin.wheels.reader import WheelReader
+
+#: Tags for CPython 3.8 and newer, or for any Python 3.
+_PYTHONS = re.compile(r"(py2\.)?py3|cp3([89]|\d\d)|cp3\d-abi3")
+
+
+class Built(NamedTuple):
+    project: str
+    wheels: int
+    read: int
+    #: Why some wheels could not be read. The next run tries them again.
+    failures: list[str]
+
+
+def build(finder: Finder, client: Client, folder: Path, projects: list[str], platforms: str | None) -> list[Built]:
+    """Bring each project's file in `folder` up to date. Entries from an index that is off are kept."""
+    settings = table("packages")["catalog"]
+    platform = re.compile(platforms or settings["platforms"])
+    catalog = Catalog(folder)
+    reader = WheelReader(client, catalog)
+
+    def wanted(tags: str) -> bool:
+        return bool(_PYTHONS.match(tags) and platform.search(tags))
+
+    def update(project: str) -> Built:
+        entries = {sha256: entry for sha256 in catalog.hashes(project) if (entry := catalog.entry(project, sha256))}
+        missing = {file.sha256: file for file in _wheels(finder, project, wanted) if file.sha256 not in entries}
+        client.progress(Event("step", f"{project}: {len(entries)} catalogued, {len(missing)} to read"))
+        failures = []
+
+        def read(file: File) -> None:
+            try:
+                entries[file.key] = Entry(file.filename, reader.metadata(file), reader.survey(file))
+            except FetchError as error:
+                failures.append(error.message)
+
+        concurrently(read, missing.values())
+        if entries:
+            write_all({folder / f"{project}.json": render(entries)})
+        return Built(project, len(entries), len(missing) - len(failures), sorted(failures))
+
+    return [update(project) for project in projects or settings["projects"]]
+
+
+def _wheels(finder: Finder, project: str, wanted: Callable[[str], bool]) -> list[File]:
+    # PyPI's jaxlib has no device code.
+    files = finder.jax_files(project, wanted) if project == "jaxlib" else finder.files(project, wanted)
+    if project in table("packages")["torch"]["family"]:
+        files += finder.torch_files(project, wanted)
+    if project in finder.outages:
+        raise finder.outages[project]
+    releases = (file for file in files if file.is_wheel and not file.version.is_prerelease)
+    return [file for file in releases if file.sha256 and (variant_of(file) or "cu").startswith("cu")]

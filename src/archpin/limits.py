@@ -1,0 +1,14 @@
+"""Bounds on input, each far above real use. docs/faults.md lists them."""
+
+MIB = 1 << 20
+
+PAGE_BYTES = 64 * MIB
+ZIP_DIRECTORY_BYTES = 32 * MIB
+METADATA_BYTES = 16 * MIB
+#: Bytes inflated from one library in search of device code.
+INFLATED_BYTES = 1024 * MIB
+#: Bytes fetched from one wheel in search of device code.
+SURVEY_BYTES = 128 * MIB
+INPUT_FILE_BYTES = 16 * MIB
+INCLUDE_DEPTH = 32
+RESOLVER_ROUNDS = 20_000

@@ -1,0 +1,1 @@
+"""Choose a set of packages that runs, or explain why there is none."""

@@ -1,0 +1,1 @@
+"""Exercise an environment in its own interpreter, and diagnose what goes wrong."""

@@ -1,0 +1,1 @@
+"""Facts about a wheel or library, local or remote: metadata, CUDA version, device code."""

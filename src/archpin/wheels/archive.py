@@ -1,0 +1,195 @@
+"""Read chosen members of a zip file from byte ranges.
+
+`zipfile` builds an object for every member, which for a graph of wheels costs more than the network.
+This looks up only the names that match a pattern. Layout: PKWARE's APPNOTE, sections 4.3 and 4.5.3.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from archpin import limits
+from archpin.errors import FetchError
+from archpin.index.client import Client, NoRangesError
+from archpin.index.pages import File
+
+_TAIL = 96 * 1024
+_ENTRY = struct.Struct("<10xH4xIIIHH10xI")
+_ENTRY_MAGIC = b"PK\x01\x02"
+_LOCAL = struct.Struct("<4s22xHH")
+_FIRST_READ, _LARGEST_READ = 256 * 1024, 2 * limits.MIB
+
+
+class BadArchiveError(Exception):
+    """The bytes are not the zip file that they should be."""
+
+
+class Member(NamedTuple):
+    name: str
+    #: What it costs to read: the compressed size in a wheel, the file's size on disk.
+    size: int
+    offset: int = 0
+    deflated: bool = False
+    crc: int = 0
+
+
+class Contents(Protocol):
+    """A wheel, or an installed copy of one."""
+
+    def find(self, ending: re.Pattern[bytes]) -> list[Member]:
+        """The members in whose names `ending` matches up to the end."""
+
+    def stream(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
+        """The member's bytes, each chunk with the cost so far. Stops at `budget`."""
+
+
+class Bytes(Protocol):
+    size: int
+
+    def read(self, start: int, length: int) -> bytes: ...
+
+
+class LocalBytes:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.size = path.stat().st_size
+
+    def read(self, start: int, length: int) -> bytes:
+        with self._path.open("rb") as stream:
+            stream.seek(start)
+            return stream.read(length)
+
+
+class RemoteBytes:
+    """A file on a server. Its end is fetched at once and kept, since the zip directory is there."""
+
+    def __init__(self, client: Client, file: File) -> None:
+        self._client, self._url = client, file.url
+        try:
+            self._tail = client.range(file.url, max(0, file.size - _TAIL) if file.size else -1, _TAIL)
+        except NoRangesError:
+            if file.size:
+                raise
+            # Some servers refuse only ranges that count from the end.
+            total = client.range(file.url, 0, 1).total
+            self._tail = client.range(file.url, max(0, total - _TAIL), _TAIL)
+        self.size = self._tail.total
+        if file.size not in (None, self.size):
+            raise FetchError(f"{file.url} has {self.size} bytes, and its index says {file.size}.")
+
+    def read(self, start: int, length: int) -> bytes:
+        kept_from = self.size - len(self._tail.data)
+        kept = self._tail.data[max(0, start - kept_from) : max(0, start + length - kept_from)]
+        if start >= kept_from or not length:
+            return kept
+        part = self._client.range(self._url, start, min(length, kept_from - start))
+        if part.total != self.size or part.etag != self._tail.etag:
+            raise FetchError(f"{self._url} changed while it was being read.", ["Try again."])
+        return part.data + kept
+
+
+class Archive:
+    def __init__(self, source: Bytes) -> None:
+        self._source = source
+        tail = source.read(max(0, source.size - _TAIL), _TAIL)
+        end = tail.rfind(b"PK\x05\x06")
+        if end < 0 or len(tail) < end + 22:
+            raise BadArchiveError("it is not a zip file")
+        size, start = struct.unpack_from("<II", tail, end + 12)
+        if end >= 76 and tail[end - 76 : end - 72] == b"PK\x06\x06":
+            size, start = struct.unpack_from("<QQ", tail, end - 76 + 40)
+        if size > limits.ZIP_DIRECTORY_BYTES:
+            limit = limits.ZIP_DIRECTORY_BYTES // limits.MIB
+            raise BadArchiveError(f"its zip directory is over the limit of {limit} MiB")
+        if start + size > source.size:
+            raise BadArchiveError("its zip directory is cut short")
+        self._start, self._end = start, start + size
+        # Wheels list their metadata last, so this part is often all that is needed.
+        self._loaded_from = min(self._end, max(start, source.size - _TAIL))
+        self._directory = source.read(self._loaded_from, self._end - self._loaded_from)
+
+    def find(self, ending: re.Pattern[bytes]) -> list[Member]:
+        if self._loaded_from > self._start:
+            self._directory = self._source.read(self._start, self._loaded_from - self._start) + self._directory
+            self._loaded_from = self._start
+        if self._directory[:4] != _ENTRY_MAGIC:
+            raise BadArchiveError("its zip directory is damaged")
+        return self.find_near_end(ending)
+
+    def find_near_end(self, ending: re.Pattern[bytes]) -> list[Member]:
+        """Like `find`, among the entries that have been fetched already."""
+        data, members = self._directory, {}
+        for match in ending.finditer(data):
+            at = data.rfind(_ENTRY_MAGIC, max(0, match.start() - 4096), match.start())
+            if at < 0 or at + _ENTRY.size > match.start():
+                continue
+            method, crc, packed, plain, name_size, extra_size, offset = _ENTRY.unpack_from(data, at)
+            name_end = at + _ENTRY.size + name_size
+            if match.start() < name_end and ending.fullmatch(data, match.start(), name_end):
+                extra = data[name_end : name_end + extra_size]
+                _, packed, offset = _widen([plain, packed, offset], extra)
+                name = data[at + _ENTRY.size : name_end].decode("utf-8", "replace")
+                members[name] = Member(name, packed, offset, method != 0, crc)
+        return list(members.values())
+
+    def stream(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
+        inflater = zlib.decompressobj(-15)
+        inflated = crc = spent = 0
+        for spent, chunk in self._packed(member, min(budget, member.size)):
+            pending = chunk
+            while True:
+                try:
+                    data = inflater.decompress(pending, limits.MIB) if member.deflated else pending
+                except zlib.error:
+                    raise BadArchiveError(f"{member.name} is damaged") from None
+                inflated, crc, pending = inflated + len(data), zlib.crc32(data, crc), inflater.unconsumed_tail
+                if inflated > limits.INFLATED_BYTES:
+                    limit = limits.INFLATED_BYTES // limits.MIB
+                    raise BadArchiveError(f"{member.name} inflates past the limit of {limit} MiB")
+                yield spent, data
+                if not member.deflated or (not pending and len(data) < limits.MIB):
+                    break
+        if spent == member.size and crc != member.crc:
+            raise BadArchiveError(f"{member.name} is damaged")
+
+    def _packed(self, member: Member, size: int) -> Iterator[tuple[int, bytes]]:
+        """The stored bytes in growing pieces, so that a reader who stops early wastes little."""
+        slack = _LOCAL.size + len(member.name.encode()) + 128
+        head = self._source.read(member.offset, slack + min(size, _FIRST_READ))
+        if len(head) < _LOCAL.size or not head.startswith(b"PK\x03\x04"):
+            raise BadArchiveError(f"{member.name} is not where the zip directory says")
+        skip = _LOCAL.size + sum(_LOCAL.unpack_from(head)[1:])
+        chunk, done = head[skip : skip + min(size, _FIRST_READ)], 0
+        while True:
+            done += len(chunk)
+            yield done, chunk
+            if done >= size:
+                return
+            length = min(size - done, max(_FIRST_READ, min(done // 4, _LARGEST_READ)))
+            if not (chunk := self._source.read(member.offset + skip + done, length)):
+                raise BadArchiveError(f"{member.name} is cut short")
+
+
+def read_small(contents: Contents, member: Member, limit: int) -> bytes:
+    data = b""
+    for _, chunk in contents.stream(member, member.size):
+        data += chunk
+        if len(data) > limit:
+            raise BadArchiveError(f"{member.name} is over the limit of {limit // limits.MIB} MiB")
+    return data
+
+
+def _widen(values: list[int], extra: bytes) -> list[int]:
+    """Replace the fields that overflowed 32 bits with their ZIP64 values."""
+    while len(extra) >= 4:
+        kind, size = struct.unpack_from("<HH", extra)
+        if kind == 1:
+            wide = (int.from_bytes(extra[at : at + 8], "little") for at in range(4, 28, 8))
+            return [next(wide) if value == 0xFFFFFFFF else value for value in values]
+        extra = extra[4 + size :]
+    return values

@@ -1,0 +1,67 @@
+"""The shipped catalog: one file for each project, holding what a read of each wheel gave."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from archpin.index.pages import File
+from archpin.tables import FOLDER
+from archpin.tasks import Once
+from archpin.wheels import survey
+from archpin.wheels.metadata import Metadata
+from archpin.wheels.survey import Survey
+
+SHIPPED = FOLDER / "wheels"
+
+
+class Entry(NamedTuple):
+    filename: str
+    metadata: Metadata
+    survey: Survey
+
+
+class Catalog:
+    def __init__(self, folder: Path = SHIPPED) -> None:
+        self._folder = folder
+        self._projects = Once(self._load)
+
+    def lookup(self, project: str, file: File) -> Entry | None:
+        """Matched by hash, so a file that only shares a name is read afresh."""
+        return self.entry(project, file.sha256 or "")
+
+    def entry(self, project: str, sha256: str) -> Entry | None:
+        data = self._projects(project)
+        if not (row := data.get("files", {}).get(sha256)):
+            return None
+        filename, version, metadata, surveyed = row
+        described = Metadata.from_json(data["metadata"][metadata])._replace(version=version)
+        return Entry(filename, described, Survey.from_json(data["surveys"][surveyed]))
+
+    def hashes(self, project: str) -> list[str]:
+        return list(self._projects(project).get("files", ()))
+
+    def _load(self, project: str) -> dict[str, Any]:
+        try:
+            data: dict[str, Any] = json.loads((self._folder / f"{project}.json").read_bytes())
+        except (OSError, ValueError):
+            return {}
+        return data if data.get("format") == survey.FORMAT else {}
+
+
+def render(entries: Mapping[str, Entry]) -> bytes:
+    """A project's catalog file: the same bytes for the same entries, and one line for each."""
+    metadata: dict[str, int] = {}
+    surveys: dict[str, int] = {}
+    files = []
+    for sha256, entry in sorted(entries.items(), key=lambda item: (item[1].filename, item[0])):
+        described = metadata.setdefault(json.dumps(entry.metadata._replace(version="")), len(metadata))
+        surveyed = surveys.setdefault(json.dumps(entry.survey), len(surveys))
+        files.append(f'"{sha256}": {json.dumps([entry.filename, entry.metadata.version, described, surveyed])}')
+    rows = ",\n".join
+    return (
+        f'{{"format": {survey.FORMAT}, "source": "read from each wheel",\n'
+        f'"files": {{\n{rows(files)}\n}},\n"surveys": [\n{rows(surveys)}\n],\n"metadata": [\n{rows(metadata)}\n]}}\n'
+    ).encode()

@@ -1,0 +1,153 @@
+"""From a survey to the baseline that a verdict rests on. No I/O.
+
+A wheel mixes ordinary kernels, built for the project's whole list of GPUs, with optional ones for a few
+GPUs and with leftovers from other builds. The baseline is what the ordinary kernels have:
+
+1. A library's baseline is the commonest of its widest sets of targets. Width counts GPU generations
+   with a plain cubin. A library with no set as wide as two is a specialist, and has all its targets.
+2. Specialists are ignored if any library is not one. So are libraries that start at sm_80 while at
+   least half start lower (flash attention), vendored libraries, and libraries in which the baseline is
+   the exception (cuDNN's engines), each time only if others remain.
+3. All the remaining libraries must run. But specialists, and copies of one library for several CUDA
+   versions (bitsandbytes), are alternatives: one is enough.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+from archpin.compat import toolkits
+from archpin.compat.code import DeviceCode, Target, parse_targets
+from archpin.compat.hardware import Driver, Gpu
+from archpin.compat.rule import Status, Verdict, judge, judge_runtime, serves, worst
+from archpin.compat.toolkits import Number, number
+from archpin.wheels.survey import Sample, Survey
+
+_CUDA_IN_NAME = re.compile(r"cuda(\d\d)(\d)")
+
+
+class Facts(NamedTuple):
+    code: tuple[DeviceCode, ...] = ()
+    #: Whether one item of `code` is enough. Otherwise all must run.
+    alternatives: bool = False
+    cuda: Number | None = None
+    #: Whether it says that it is a CPU build.
+    cpu: bool = False
+    #: Whether it loads NVIDIA's shared libraries, and so needs those of its own CUDA major.
+    linked: bool = False
+    unsettled: bool = False
+
+    @property
+    def is_cuda(self) -> bool:
+        return bool(self.code or self.cuda or self.unsettled)
+
+    @property
+    def majors(self) -> frozenset[int]:
+        """The CUDA majors that it can live with. Empty if it does not care."""
+        versions = [code.cuda for code in self.code] if self.alternatives else []
+        return frozenset(cuda[0] for cuda in (self.cuda, *versions) if cuda)
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        """One list that sums up `code`."""
+        if self.alternatives:
+            return tuple(sorted({target for code in self.code for target in code.targets}))
+        return min(self.code, key=_reach).targets if self.code else ()
+
+    def verdict(self, gpu: Gpu, driver: Driver) -> Verdict | None:
+        """None if it has nothing to do with CUDA."""
+        verdicts = [judge(code, gpu, driver) for code in self.code]
+        if self.alternatives:
+            return min(verdicts, key=lambda verdict: (verdict.status, verdict.needs))
+        if self.unsettled:
+            verdicts.append(Verdict(Status.UNKNOWN, "no device code was found within the read budget"))
+        if self.cuda:
+            verdicts.append(judge_runtime(self.cuda, driver))
+        return worst(verdicts) if verdicts else None
+
+
+class _Library(NamedTuple):
+    sample: Sample
+    targets: tuple[Target, ...]
+    width: int
+    #: Whether most of its fatbins are as wide as its baseline.
+    uniform: bool
+
+
+def conclude(survey: Survey) -> Facts:
+    if survey.stated == "cpu":
+        return Facts(cpu=True)
+    stated = number(survey.stated) if survey.stated else None
+    if survey.declared:
+        return Facts((DeviceCode(parse_targets(survey.declared), stated),), cuda=stated, linked=True)
+    libraries = [_library(sample) for sample in survey.samples if sample.counts]
+    per_cuda = _one_for_each_cuda(libraries)
+    kept = libraries if per_cuda else _ordinary(libraries)
+    links = max((sample.links for sample in survey.samples), default=0)
+    cuda = None if per_cuda else stated or _built_with([each.sample for each in kept], links)
+    code = tuple(
+        DeviceCode(
+            each.targets,
+            cuda or _named_cuda(each.sample.library),
+            number(each.sample.isa) if each.sample.isa else None,
+            each.sample.zstd,
+            each.sample.library,
+        )
+        for each in kept
+    )
+    alternatives = per_cuda or (len(kept) > 1 and kept[0].width < 2)
+    return Facts(code, alternatives, cuda, linked=bool(links or stated), unsettled=survey.unsettled)
+
+
+@lru_cache(maxsize=1024)
+def _width(spelled: str) -> int:
+    return len({each.capability[0] for each in parse_targets(spelled) if not each.ptx and not each.suffix})
+
+
+def _library(sample: Sample) -> _Library:
+    width = max(map(_width, sample.counts))
+    if width < 2:
+        return _Library(sample, parse_targets(" ".join(sample.counts)), width, True)
+    widest = {spelled: count for spelled, count in sample.counts.items() if _width(spelled) == width}
+    commonest = max(widest, key=lambda spelled: (widest[spelled], len(spelled)))
+    return _Library(sample, parse_targets(commonest), width, 2 * sum(widest.values()) >= sum(sample.counts.values()))
+
+
+def _ordinary(libraries: list[_Library]) -> list[_Library]:
+    def prefer(test: Callable[[_Library], bool]) -> list[_Library]:
+        return [each for each in libraries if test(each)] or libraries
+
+    def starts_early(library: _Library) -> bool:
+        return library.targets[0].capability < (8, 0)
+
+    libraries = prefer(lambda each: each.width >= 2)
+    if libraries and libraries[0].width >= 2 and 2 * sum(map(starts_early, libraries)) >= len(libraries):
+        libraries = prefer(starts_early)
+    libraries = prefer(lambda each: ".libs/" not in each.sample.library)
+    return prefer(lambda each: each.uniform)
+
+
+def _named_cuda(library: str) -> Number | None:
+    match = _CUDA_IN_NAME.search(library.rpartition("/")[2])
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def _one_for_each_cuda(libraries: list[_Library]) -> bool:
+    versions = {_named_cuda(each.sample.library) for each in libraries}
+    return len(versions) > 1 and None not in versions
+
+
+def _built_with(samples: list[Sample], links: int) -> Number | None:
+    """The toolkit, from the ISA of its PTX. cuFFT keeps PTX from older majors, so what it links decides."""
+    isa = max((number(sample.isa) for sample in samples if sample.isa), default=None)
+    if isa is None:
+        return (links,) if links else None
+    cuda = max((kit.cuda for kit in toolkits.toolkits() if kit.isa == isa), default=toolkits.first_cuda_with(isa))
+    return cuda if links in (0, cuda[0]) else (links,)
+
+
+def _reach(code: DeviceCode) -> int:
+    return sum(any(serves(target, device) for target in code.targets) for device in toolkits.generations())

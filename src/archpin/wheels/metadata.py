@@ -1,0 +1,60 @@
+"""The parts of a package's core metadata that resolution needs."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+_FIELD = re.compile(r"^([\w-]+):[ \t]*(.*(?:\n[ \t].*)*)", re.MULTILINE)
+_GPU_WORDS = re.compile(r"cuda|\bgpus?\b|nvidia|\bcu1\d\b", re.IGNORECASE)
+_GPU_DEPENDENCY = re.compile(r"(?:torch|triton)(?![\w.-])|cupy|cuda[-_]|nvidia[-_](?!ml)", re.IGNORECASE)
+
+
+class Metadata(NamedTuple):
+    name: str
+    version: str
+    requires_python: str = ""
+    requires: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    #: Whether it speaks of GPUs or depends on GPU packages, so that its libraries deserve a read.
+    gpu_hint: bool = False
+
+    @classmethod
+    def from_json(cls, data: list[Any]) -> Metadata:
+        return cls(*(tuple(value) if isinstance(value, list) else value for value in data))  # type: ignore[arg-type]
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, list[str]]) -> Metadata:
+        def first(key: str) -> str:
+            return next(iter(fields.get(key, ())), "")
+
+        requires = tuple(fields.get("requires-dist", ()))
+        described = [first("name").replace("_", "-"), first("summary"), first("keywords")]
+        return cls(
+            first("name"),
+            first("version"),
+            first("requires-python"),
+            requires,
+            tuple(fields.get("provides-extra", ())),
+            any(map(_GPU_WORDS.search, [*described, *fields.get("classifier", ())])) or _needs_gpu(requires),
+        )
+
+
+def _needs_gpu(requires: Iterable[str]) -> bool:
+    # Many CPU packages have an extra for torch, but only GPU packages have one for NVIDIA's libraries.
+    return any(_GPU_DEPENDENCY.match(line) and ("extra" not in line or line.startswith("nvidia")) for line in requires)
+
+
+def header_fields(data: bytes) -> dict[str, list[str]]:
+    """The headers of a METADATA file by lower-case name. The long description is never parsed."""
+    head = data.replace(b"\r\n", b"\n").partition(b"\n\n")[0].decode("utf-8", "replace")
+    fields = defaultdict(list)
+    for name, value in _FIELD.findall(head):
+        fields[name.lower()].append(" ".join(value.split()) if "\n" in value else value.strip())
+    return fields
+
+
+def parse_metadata(data: bytes) -> Metadata:
+    return Metadata.from_fields(header_fields(data))

@@ -1,0 +1,126 @@
+"""A listed wheel's metadata and survey: from the catalog, else the cache, else the wheel."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from packaging.utils import canonicalize_name
+
+from archpin import limits
+from archpin.errors import FetchError
+from archpin.events import Event
+from archpin.index import urls
+from archpin.index.client import Client, NoRangesError
+from archpin.index.pages import File, parse_version
+from archpin.tasks import Once
+from archpin.wheels import survey
+from archpin.wheels.archive import Archive, BadArchiveError, LocalBytes, RemoteBytes, read_small
+from archpin.wheels.catalog import Catalog
+from archpin.wheels.metadata import Metadata, parse_metadata
+from archpin.wheels.survey import Survey
+
+T = TypeVar("T")
+
+_METADATA = re.compile(rb"\.dist-info/METADATA")
+_SURVEYS = f"surveys-{survey.FORMAT}"
+
+
+def project_of(file: File) -> str:
+    return canonicalize_name(file.filename.partition("-")[0])
+
+
+def is_native(file: File) -> bool:
+    return file.is_wheel and not file.filename.endswith("-any.whl")
+
+
+class WheelReader:
+    def __init__(self, client: Client, catalog: Catalog) -> None:
+        self._client = client
+        self._catalog = catalog
+        self._remote: dict[File, Archive] = {}
+        self.metadata: Once[File, Metadata] = Once(self._metadata)
+        self.survey: Once[File, Survey] = Once(self._survey)
+
+    def _metadata(self, file: File) -> Metadata:
+        if entry := self._catalog.lookup(project_of(file), file):
+            return entry.metadata
+        if saved := self._recall("metadata-1", file):
+            return Metadata.from_json(saved)
+        metadata = self._sidecar(file) or self._read(file, lambda archive: _embedded(archive, file))
+        self._client.cache.put_json("metadata-1", self._key(file), metadata)
+        return metadata
+
+    def _survey(self, file: File) -> Survey:
+        if entry := self._catalog.lookup(project_of(file), file):
+            return entry.survey
+        if saved := self._recall(_SURVEYS, file):
+            return Survey.from_json(saved)
+        hinted = self.metadata(file).gpu_hint
+        if not is_native(file) and not (hinted and (file.size or limits.MIB) >= limits.MIB):
+            return Survey()
+        if hinted:
+            self._client.progress(Event("detail", f"Reading {file.filename}"))
+        found = self._read(file, lambda archive: survey.survey(archive, hinted=hinted))
+        self._remote.pop(file, None)
+        self._client.cache.put_json(_SURVEYS, self._key(file), found)
+        return found
+
+    def _key(self, file: File) -> str:
+        if not file.sha256 and (path := urls.local_path(file.url)):
+            status = path.stat()
+            return f"{path} {status.st_size} {status.st_mtime_ns}"
+        return file.key
+
+    def _recall(self, kind: str, file: File) -> list[object] | None:
+        """What an earlier run read. A remote file with no hash may have changed since."""
+        if file.sha256 or self._client.network.offline or urls.local_path(file.url):
+            saved: list[object] | None = self._client.cache.get_json(kind, self._key(file))
+            return saved
+        return None
+
+    def _sidecar(self, file: File) -> Metadata | None:
+        """PEP 658 metadata. If it is missing or wrong, the wheel itself still has it."""
+        if not file.sidecar or urls.local_path(file.url):
+            return None
+        address, mark, query = file.url.partition("?")
+        data = self._client.small(f"{address}.metadata{mark}{query}", limits.METADATA_BYTES)
+        if data is None or file.sidecar_sha256 not in (None, hashlib.sha256(data).hexdigest()):
+            return None
+        metadata = parse_metadata(data)
+        return metadata if _describes(metadata, file) else None
+
+    def _read(self, file: File, use: Callable[[Archive], T]) -> T:
+        """Read by ranges, or from a whole download where the server cannot serve them."""
+        try:
+            if not (path := self._client.on_disk(file)):
+                try:
+                    archive = self._remote.get(file) or Archive(RemoteBytes(self._client, file))
+                    if is_native(file):
+                        self._remote[file] = archive
+                    return use(archive)
+                except NoRangesError:
+                    path = self._client.download(file).path
+            return use(Archive(LocalBytes(path)))
+        except BadArchiveError as error:
+            raise FetchError(f"Cannot read {file.url}: {error}.") from None
+        except FileNotFoundError:
+            raise FetchError(f"Cannot read {file.url}: there is no such file.") from None
+
+
+def _describes(metadata: Metadata, file: File) -> bool:
+    version = parse_version(metadata.version)
+    same_version = version is not None and version.public == file.version.public
+    return same_version and canonicalize_name(metadata.name) == project_of(file)
+
+
+def _embedded(archive: Archive, file: File) -> Metadata:
+    for find in (archive.find_near_end, archive.find):
+        for member in find(_METADATA):
+            if member.name.count("/") == 1:
+                metadata = parse_metadata(read_small(archive, member, limits.METADATA_BYTES))
+                if canonicalize_name(metadata.name) == project_of(file):
+                    return metadata
+    raise BadArchiveError(f"it has no metadata for {project_of(file)}")
