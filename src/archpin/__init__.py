@@ -1,1 +1,48 @@
+"""Install the torch, JAX and CUDA wheels that really run on your GPU."""
+
+from __future__ import annotations
+
+from archpin.errors import (
+    ArchpinError,
+    DriverError,
+    FetchError,
+    InstallError,
+    NoGpuError,
+    NothingFitsError,
+    UsageError,
+    ValidationError,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from archpin.api import Checkup, Event, Installation, Machine, Resolution, check, detect, install, resolve
+
 __version__ = "0.1.0"
+__all__ = [
+    "ArchpinError",
+    "Checkup",
+    "DriverError",
+    "Event",
+    "FetchError",
+    "InstallError",
+    "Installation",
+    "Machine",
+    "NoGpuError",
+    "NothingFitsError",
+    "Resolution",
+    "UsageError",
+    "ValidationError",
+    "check",
+    "detect",
+    "install",
+    "resolve",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Load the API on first use, so that the command line does not pay for it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'archpin' has no attribute {name!r}")
+    from archpin import api
+
+    return getattr(api, name)

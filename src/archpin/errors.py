@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterable
 
 _USERINFO = re.compile(r"(?<=://)[^/\s]*@")
-_SECRET_QUERY = re.compile(r"(?i)([?&][\w.-]*(?:token|signature|sig|key|password|secret|credential)=)[^&\s#'\"]+")
+_SECRET_QUERY = re.compile(
+    r"(?i)([?&][\w.-]*(?:token|signature|sig|key|password|secret|credential)=)[^&\s#'\"]+"
+)
 
 
 def redact(text: str) -> str:

@@ -68,6 +68,8 @@ class Machine(NamedTuple):
     driver: Driver
     #: A host or profile name, where there is one.
     name: str = ""
+    #: Its wheel platform tag, where a profile gave one.
+    platform: str = ""
 
     def __str__(self) -> str:
         if not self.gpus:

@@ -54,9 +54,9 @@ class Cache:
     def kept_path(self, key: str, filename: str) -> Path | None:
         return self.folder and self.folder / "files" / _name(key) / filename
 
-    def download_path(self, key: str, filename: str, *, keep: bool) -> Path:
-        """Where a whole file goes: in the cache to `keep` it, if the cache can be written."""
-        if keep and (path := self.kept_path(key, filename)):
+    def download_path(self, key: str, filename: str) -> Path:
+        """Where a whole file goes: in the cache, if that can be written."""
+        if path := self.kept_path(key, filename):
             with contextlib.suppress(OSError):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if os.access(path.parent, os.W_OK):

@@ -63,6 +63,7 @@ class Client:
         self._opened: Http | None = None
         self._downloads: dict[str, Once[None, Download]] = {}
         self._on_disk: dict[str, Path] = {}
+        self._sha256 = Once(sha256_of)
 
     def remember_credentials(self, given: Iterable[str]) -> None:
         for url in given:
@@ -164,17 +165,17 @@ class Client:
 
     def _trusts_kept(self, file: File, path: Path) -> bool:
         # With no hash to check, the server may have another file under that name by now.
-        return sha256_of(path) == file.sha256 if file.sha256 else self.network.offline
+        return self._sha256(path) == file.sha256 if file.sha256 else self.network.offline
 
-    def download(self, file: File, *, keep: bool = True) -> Download:
+    def download(self, file: File) -> Download:
         """Fetch the whole file once, and check it against the hash that the index gave."""
-        return self._downloads.setdefault(file.key, Once(lambda _: self._download(file, keep)))(None)
+        return self._downloads.setdefault(file.key, Once(lambda _: self._download(file)))(None)
 
-    def _download(self, file: File, keep: bool) -> Download:
+    def _download(self, file: File) -> Download:
         if path := self.on_disk(file):
-            return Download(path, _verified(file, sha256_of(path)))
+            return Download(path, _verified(file, self._sha256(path)))
         http = self._http(file.url)
-        path = self.cache.download_path(file.key, file.filename, keep=keep)
+        path = self.cache.download_path(file.key, file.filename)
         self.progress(Event("detail", f"Downloading {file.filename}"))
 
         def read(response: Response) -> str:

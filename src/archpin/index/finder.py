@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from archpin.errors import FetchError
@@ -29,7 +30,7 @@ class Finder:
     def __init__(self, settings: IndexSettings, client: Client) -> None:
         self.settings = settings
         self._client = client
-        self._page = Once(client.page)
+        self._page = Once(self._read_page)
         self._flat = Once(self._read_flat)
         self._vendor_page = Once(self._read_vendor_page)
         #: Why a vendor's index could not be read, by the project that was asked for.
@@ -68,8 +69,12 @@ class Finder:
             return []
         return list(files_of(project, filter(None, [page]), wanted, vendor=True))
 
+    def _read_page(self, url: str, *, vendor: bool = False) -> Page | None:
+        page = self._client.page(url, vendor=vendor)
+        return page and replace(page, source=urls.public(url))
+
     def _read_vendor_page(self, url: str) -> Page | None:
-        page = self._client.page(url, vendor=True)
+        page = self._read_page(url, vendor=True)
         if page is None and (url == self.settings.jax_page or url.endswith("/torch/")):
             raise FetchError(f"Cannot read {urls.public(url)}: the server denies that it exists.")
         return page
@@ -89,4 +94,4 @@ class Finder:
         for entry in page.entries:
             if parts := split_filename(entry["filename"]):
                 entries[parts[0]].append(entry)
-        return {project: Page(page.url, listed) for project, listed in entries.items()}
+        return {project: Page(page.url, listed, urls.public(url)) for project, listed in entries.items()}

@@ -121,8 +121,16 @@ class Http:
                 pause = getattr(error, "pause", None) or 0.2 * 2**attempt
                 hopeless = isinstance(error, requests.exceptions.SSLError | ValueError)
                 tired = not patient and (pause > 2 or isinstance(error, requests.Timeout))
-                if attempt >= retries or hopeless or tired or pause > _LONGEST_PAUSE or self._closed.wait(pause):
-                    raise FetchError(f"Cannot read {url}: {_describe(error, timeout)}.", _hints(error)) from None
+                if (
+                    attempt >= retries
+                    or hopeless
+                    or tired
+                    or pause > _LONGEST_PAUSE
+                    or self._closed.wait(pause)
+                ):
+                    raise FetchError(
+                        f"Cannot read {url}: {_describe(error, timeout)}.", _hints(error)
+                    ) from None
                 attempt += 1
 
     def chunks(self, response: requests.Response) -> Iterator[bytes]:

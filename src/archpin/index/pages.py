@@ -35,8 +35,9 @@ class File:
 
     filename: str
     version: Version
-    #: The page that lists it, without credentials.
+    #: What its link is relative to, and the address that was asked for. Neither has credentials.
     page: str
+    source: str
     entry: Mapping[str, Any]
     #: Whether it comes from the PyTorch index or the JAX page, and not from the user's indexes.
     vendor: bool = False
@@ -45,7 +46,7 @@ class File:
     def at(cls, url: str, version: Version, sha256: str | None = None, filename: str | None = None) -> File:
         """A file that was named directly."""
         entry = {"url": urls.public(url), "hashes": {"sha256": sha256} if sha256 else {}}
-        return cls(filename or urls.file_name(url), version, "", entry)
+        return cls(filename or urls.file_name(url), version, "", "", entry)
 
     @cached_property
     def url(self) -> str:
@@ -98,6 +99,7 @@ def _sha256(hashes: object) -> str | None:
 class Page:
     url: str
     entries: list[dict[str, Any]]
+    source: str = ""
 
 
 def parse_page(body: bytes, content_type: str, url: str) -> Page:
@@ -172,4 +174,4 @@ def files_of(
             if not parts or parts[0] != project or (parts[2] and not wanted(parts[2])):
                 continue
             if (version := parse_version(parts[1])) and _SAFE_NAME.fullmatch(filename):
-                yield File(filename, version, page.url, entry, vendor)
+                yield File(filename, version, page.url, page.source, entry, vendor)

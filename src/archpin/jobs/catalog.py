@@ -30,7 +30,9 @@ class Built(NamedTuple):
     failures: list[str]
 
 
-def build(finder: Finder, client: Client, folder: Path, projects: list[str], platforms: str | None) -> list[Built]:
+def build(
+    finder: Finder, client: Client, folder: Path, projects: list[str], platforms: str | None
+) -> list[Built]:
     """Bring each project's file in `folder` up to date. Entries from an index that is off are kept."""
     settings = table("packages")["catalog"]
     platform = re.compile(platforms or settings["platforms"])
@@ -41,8 +43,12 @@ def build(finder: Finder, client: Client, folder: Path, projects: list[str], pla
         return bool(_PYTHONS.match(tags) and platform.search(tags))
 
     def update(project: str) -> Built:
-        entries = {sha256: entry for sha256 in catalog.hashes(project) if (entry := catalog.entry(project, sha256))}
-        missing = {file.sha256: file for file in _wheels(finder, project, wanted) if file.sha256 not in entries}
+        entries = {
+            sha256: entry for sha256 in catalog.hashes(project) if (entry := catalog.entry(project, sha256))
+        }
+        missing = {
+            file.sha256: file for file in _wheels(finder, project, wanted) if file.sha256 not in entries
+        }
         client.progress(Event("step", f"{project}: {len(entries)} catalogued, {len(missing)} to read"))
         failures = []
 

@@ -115,7 +115,9 @@ class Archive:
 
     def find(self, ending: re.Pattern[bytes]) -> list[Member]:
         if self._loaded_from > self._start:
-            self._directory = self._source.read(self._start, self._loaded_from - self._start) + self._directory
+            self._directory = (
+                self._source.read(self._start, self._loaded_from - self._start) + self._directory
+            )
             self._loaded_from = self._start
         if self._directory[:4] != _ENTRY_MAGIC:
             raise BadArchiveError("its zip directory is damaged")

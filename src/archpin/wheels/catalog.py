@@ -59,7 +59,9 @@ def render(entries: Mapping[str, Entry]) -> bytes:
     for sha256, entry in sorted(entries.items(), key=lambda item: (item[1].filename, item[0])):
         described = metadata.setdefault(json.dumps(entry.metadata._replace(version="")), len(metadata))
         surveyed = surveys.setdefault(json.dumps(entry.survey), len(surveys))
-        files.append(f'"{sha256}": {json.dumps([entry.filename, entry.metadata.version, described, surveyed])}')
+        files.append(
+            f'"{sha256}": {json.dumps([entry.filename, entry.metadata.version, described, surveyed])}'
+        )
     rows = ",\n".join
     return (
         f'{{"format": {survey.FORMAT}, "source": "read from each wheel",\n'

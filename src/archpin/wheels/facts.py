@@ -86,7 +86,10 @@ def conclude(survey: Survey) -> Facts:
     libraries = [_library(sample) for sample in survey.samples if sample.counts]
     per_cuda = _one_for_each_cuda(libraries)
     kept = libraries if per_cuda else _ordinary(libraries)
-    links = max((sample.links for sample in survey.samples), default=0)
+    # Without device code, the name of an NVIDIA library is only a string that it may never use.
+    links = (
+        max((sample.links for sample in survey.samples), default=0) if libraries or survey.unsettled else 0
+    )
     cuda = None if per_cuda else stated or _built_with([each.sample for each in kept], links)
     code = tuple(
         DeviceCode(
@@ -113,7 +116,9 @@ def _library(sample: Sample) -> _Library:
         return _Library(sample, parse_targets(" ".join(sample.counts)), width, True)
     widest = {spelled: count for spelled, count in sample.counts.items() if _width(spelled) == width}
     commonest = max(widest, key=lambda spelled: (widest[spelled], len(spelled)))
-    return _Library(sample, parse_targets(commonest), width, 2 * sum(widest.values()) >= sum(sample.counts.values()))
+    return _Library(
+        sample, parse_targets(commonest), width, 2 * sum(widest.values()) >= sum(sample.counts.values())
+    )
 
 
 def _ordinary(libraries: list[_Library]) -> list[_Library]:
@@ -145,7 +150,9 @@ def _built_with(samples: list[Sample], links: int) -> Number | None:
     isa = max((number(sample.isa) for sample in samples if sample.isa), default=None)
     if isa is None:
         return (links,) if links else None
-    cuda = max((kit.cuda for kit in toolkits.toolkits() if kit.isa == isa), default=toolkits.first_cuda_with(isa))
+    cuda = max(
+        (kit.cuda for kit in toolkits.toolkits() if kit.isa == isa), default=toolkits.first_cuda_with(isa)
+    )
     return cuda if links in (0, cuda[0]) else (links,)
 
 

@@ -44,7 +44,10 @@ class Metadata(NamedTuple):
 
 def _needs_gpu(requires: Iterable[str]) -> bool:
     # Many CPU packages have an extra for torch, but only GPU packages have one for NVIDIA's libraries.
-    return any(_GPU_DEPENDENCY.match(line) and ("extra" not in line or line.startswith("nvidia")) for line in requires)
+    return any(
+        _GPU_DEPENDENCY.match(line) and ("extra" not in line or line.startswith("nvidia"))
+        for line in requires
+    )
 
 
 def header_fields(data: bytes) -> dict[str, list[str]]:

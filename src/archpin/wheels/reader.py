@@ -68,6 +68,13 @@ class WheelReader:
         self._client.cache.put_json(_SURVEYS, self._key(file), found)
         return found
 
+    def thorough_survey(self, file: File) -> Survey:
+        """A survey that does not stop at the cheap look."""
+        found = self.survey(file)
+        if found != Survey() or (is_native(file) and self.metadata(file).gpu_hint):
+            return found
+        return self._read(file, lambda archive: survey.survey(archive, hinted=True))
+
     def _key(self, file: File) -> str:
         if not file.sha256 and (path := urls.local_path(file.url)):
             status = path.stat()

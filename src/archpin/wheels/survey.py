@@ -82,7 +82,11 @@ def _shows_cuda(contents: Contents, libraries: list[Member]) -> bool:
         return True
     small = sum(member.size for member in libraries) <= _SNIFF_BYTES
     own = [member for member in libraries if ".libs/" not in member.name]
-    chunks = (chunk for member in (libraries if small else own[:1]) for _, chunk in contents.stream(member, _SNIFF_BYTES))
+    chunks = (
+        chunk
+        for member in (libraries if small else own[:1])
+        for _, chunk in contents.stream(member, _SNIFF_BYTES)
+    )
     return any(sign in chunk for chunk in chunks for sign in _CUDA_SIGNS)
 
 

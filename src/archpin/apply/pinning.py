@@ -1,0 +1,56 @@
+"""Give each planned package its exact address and hash, and spell it as a requirement."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from archpin.apply.pylock import Pinned, place, split_vcs
+from archpin.index import urls
+from archpin.index.client import Client
+from archpin.index.pages import File
+from archpin.resolver.model import Package
+from archpin.tasks import concurrently
+
+
+def pin_all(packages: Iterable[Package], client: Client) -> list[Pinned]:
+    """A file whose index gives no hash is downloaded for one."""
+
+    def pin(package: Package) -> Pinned:
+        file = package.file
+        if file is None:
+            assert package.link
+            url = urls.public(package.link.url).partition("#")[0]
+            path = urls.local_path(url)
+            if package.link.is_vcs or (path and path.is_dir()):
+                return Pinned(package, url, None)
+            file = File.at(url, package.version, package.link.fragment("sha256"))
+        return Pinned(package, file.url, file.sha256 or client.download(file).sha256)
+
+    return concurrently(pin, packages)
+
+
+def needs_own_url(package: Package) -> bool:
+    """A wheel on the PyTorch index with no label cannot be told from PyPI's by its version."""
+    return bool(package.file and package.file.vendor and not package.version.local and package.release.build)
+
+
+def requirement_for(pinned: Pinned, base: Path | None = None) -> str:
+    """The line that makes pip or uv take exactly this package. Local paths are relative to `base`."""
+    package, url, link = pinned.package, pinned.url, pinned.package.link
+    if link is None:
+        return f"{package.name} @ {url}" if needs_own_url(package) else f"{package.name}=={package.version}"
+    inside = f"#subdirectory={part}" if (part := link.fragment("subdirectory")) else ""
+    if link.is_vcs:
+        kind, repository, _ = split_vcs(url)
+        return f"{package.name} @ {kind}+{repository}@{package.commit}{inside}"
+    path = place(url, base).get("path") if base else None
+    if path and not inside and not any(character in path for character in " #;\n"):
+        return "-e " * link.editable + (path if path.startswith(".") else f"./{path}")
+    return f"-e {url}{inside}" if link.editable else f"{package.name} @ {url}{inside}"
+
+
+def vendor_pages(packages: Iterable[Package]) -> list[str]:
+    """The pages to give as --find-links. Each lists one project, so it can shadow no other."""
+    files = (package.file for package in packages if package.file and not needs_own_url(package))
+    return sorted({file.source for file in files if file.vendor})

@@ -1,0 +1,109 @@
+"""Decide what a user's file must pin so that plain pip and uv arrive at the plan's GPU builds. No I/O."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from archpin.apply.pinning import needs_own_url, vendor_pages
+from archpin.index import urls
+from archpin.index.config import jax_line, torch_line
+from archpin.index.settings import IndexSettings
+from archpin.requirements.pins import Pin, Pins
+from archpin.resolver.candidates import is_exact
+from archpin.resolver.model import Package, Plan
+from archpin.stacks import jax, rules
+from archpin.wheels.metadata import Metadata
+
+
+def pins_for(
+    plan: Plan, settings: IndexSettings, metadata: Mapping[str, Metadata], hashes: Mapping[str, str | None]
+) -> Pins:
+    """`metadata` is that of the GPU packages."""
+    pins = {
+        each.name: _pin(each, settings, metadata.get(each.name), hashes.get(each.name))
+        for each in plan.packages
+        if not each.link
+    }
+    for_lines: dict[str, Pin | None] = {name: pin for name, pin in pins.items() if plan.by_name[name].is_gpu}
+    for wanted in plan.request.requirements:
+        if wanted.name not in plan.by_name:  # Corrected to another major, or dropped by --relax.
+            template = rules.per_major_template(wanted.name)
+            for_lines[wanted.name] = next(
+                (pin for pin in pins.values() if template and rules.per_major_template(pin.name) == template),
+                None,
+            )
+    essential = [
+        pins[name] for name in pins if plan.by_name[name].is_gpu and _is_essential(plan.by_name[name], plan)
+    ]
+    mirror = settings.torch_index and re.sub(r"/(nightly|test)$", "", settings.torch_index)
+    bounds = (re.search(r">=?\s*3\.(\d+)", metadata[pin.name].requires_python) for pin in essential)
+    return Pins(
+        for_lines,
+        essential,
+        caps=sorted(set(_caps(plan))),
+        everything=list(pins.values()),
+        find_links=vendor_pages(plan.packages),
+        is_stale=lambda url: bool(url and (torch_line(url, mirror) or jax_line(url, settings.jax_page))),
+        selects_build=lambda name, extra: name == "jax" and bool(jax.CUDA_EXTRA.fullmatch(extra)),
+        system=plan.request.python.system,
+        oldest_python=max((int(bound[1]) for bound in bounds if bound), default=0),
+    )
+
+
+def _pin(package: Package, settings: IndexSettings, metadata: Metadata | None, sha256: str | None) -> Pin:
+    file, name = package.file, package.name
+    chosen = (rules.stack_of(name).extras(package.release, metadata) if metadata else None) or []
+    # pip before 23.3 takes an extra only as its metadata spells it.
+    extra = (
+        next((each for each in metadata.extras if each.replace("_", "-") in chosen), "") if metadata else ""
+    )
+    pin = Pin(
+        name,
+        package.version,
+        sha256,
+        extra,
+        platform_only=rules.is_brought_along(name) or name == "jaxlib" and bool(package.majors),
+    )
+    if not (file and file.vendor):
+        return pin
+    if name == "jaxlib":
+        return pin._replace(index_url=file.source, flat=True)
+    index = "/".join(filter(None, [urls.public(settings.torch_index or ""), package.release.build]))
+    return pin._replace(index_url=index, url=file.url if needs_own_url(package) else "")
+
+
+def _is_essential(package: Package, plan: Plan) -> bool:
+    """A library needs no pin of its own where a framework has one for it, or where any version would do."""
+    name = package.name
+    if not rules.is_brought_along(name) or name.startswith("jax") or (package.file and package.file.vendor):
+        return True
+    needs = [need for listed in plan.needs.values() for need in listed if need.name == name]
+    if any(is_exact(need.specifier) and not need.optional for need in needs):
+        return False
+    limited = any(need.optional and need.specifier for need in needs)
+    return limited or "cudnn" in name or any(each.release.name == name for each in plan.rejected)
+
+
+def _caps(plan: Plan) -> Iterator[str]:
+    for needs in plan.needs.values():
+        for need in needs:
+            if (
+                need.optional
+                and need.specifier
+                and need.name in plan.by_name
+                and not plan.by_name[need.name].is_gpu
+            ):
+                yield f"{need.name}{need.specifier}"
+
+
+def as_constraints(pins: Pins, header: str) -> str:
+    """A file for `pip install -c`, which keeps a later install from replacing these builds."""
+    lines = [
+        "# Written by `archpin pin`. Use it with `pip install -c`, or set PIP_CONSTRAINT and UV_CONSTRAINT to it.",
+        header,
+        *(f"--find-links {url}" for url in pins.find_links),
+        *(pin.spelled() for pin in pins.essential),
+        *pins.caps,
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,37 @@
+"""Shell completion scripts, made from the parser so that they cannot drift from it."""
+
+from __future__ import annotations
+
+from archpin.cli import parser
+
+
+def script(shell: str) -> str:
+    commands = {
+        name: [
+            flag
+            for action in each._actions
+            if action.help != "==SUPPRESS=="
+            for flag in action.option_strings
+            if flag.startswith("--")
+        ]
+        for name, each in parser.build()[1].items()
+    }
+    if shell == "fish":
+        lines = [f"complete -c archpin -f -n __fish_use_subcommand -a '{' '.join(commands)}'"]
+        lines += [
+            f"complete -c archpin -n '__fish_seen_subcommand_from {name}' -l {flag[2:]}"
+            for name, flags in commands.items()
+            for flag in flags
+        ]
+        return "\n".join(lines)
+    cases = "".join(f"        {name}) words='{' '.join(flags)}' ;;\n" for name, flags in commands.items())
+    return (
+        "autoload -U +X bashcompinit && bashcompinit\n" * (shell == "zsh")
+        + "_archpin() {\n"
+        + '    local current="${COMP_WORDS[COMP_CWORD]}" words=\n'
+        + f"    if [[ $COMP_CWORD == 1 ]]; then words='{' '.join(commands)}'\n"
+        + f'    elif [[ $current == -* ]]; then case "${{COMP_WORDS[1]}}" in\n{cases}    esac; fi\n'
+        + '    COMPREPLY=($(compgen -W "$words" -- "$current"))\n'
+        + "}\n"
+        + "complete -o default -F _archpin archpin"
+    )

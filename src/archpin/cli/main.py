@@ -1,0 +1,96 @@
+"""The entry point, and the one place where an error becomes a message and an exit code."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from argparse import Namespace
+from typing import NoReturn
+
+from archpin.cli import parser
+from archpin.cli.terminal import Terminal
+from archpin.errors import ArchpinError, InstallError
+
+_INTERRUPTED = 130
+
+
+def main(arguments: list[str]) -> int:
+    terminal = Terminal()
+    try:
+        if (parsed := parser.parse(arguments)) is None:
+            return 0
+        if parsed.command != "completion":
+            terminal = Terminal(
+                json=parsed.format == "json", quiet=bool(parsed.quiet), verbose=bool(parsed.verbose)
+            )
+        return _dispatch(parsed, terminal)
+    except BrokenPipeError:
+        return 1
+    except KeyboardInterrupt:
+        terminal.error(["Interrupted."])
+        return _INTERRUPTED
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        return _fail(InstallError(f"{error.strerror or error}{place}."), terminal)
+    except ArchpinError as error:
+        return _fail(error, terminal)
+
+
+def _fail(error: ArchpinError, terminal: Terminal) -> int:
+    terminal.error([f"error: {error.message}", *error.hints])
+    terminal.data({"ok": False, "error": error.message, "hints": error.hints, "exit_code": error.exit_code})
+    return error.exit_code
+
+
+def _dispatch(arguments: Namespace, terminal: Terminal) -> int:
+    """Import only what the command needs."""
+    if arguments.command == "completion":
+        from archpin.cli.completion import script
+
+        print(script(arguments.shell))
+        return 0
+    if arguments.command == "detect":
+        return _detect(arguments, terminal)
+    from archpin.cli import commands
+
+    return int(getattr(commands, arguments.command)(arguments, terminal))
+
+
+def _detect(arguments: Namespace, terminal: Terminal) -> int:
+    import json
+    from pathlib import Path
+
+    from archpin.compat.toolkits import dotted
+    from archpin.files import write_all
+    from archpin.jobs.detect import detect
+    from archpin.target import profiles
+
+    machine, notes, _ = detect()
+    profile = {"format": profiles.FORMAT, **profiles.to_json(machine)}
+    level = f", CUDA {dotted(machine.driver.level)}" if machine.driver.level else ""
+    lines = [
+        *(f"GPU {index}: {gpu}" for index, gpu in enumerate(machine.gpus)),
+        f"Driver {machine.driver.version or 'of unknown version'}{level}",
+    ]
+    terminal.show(lines if machine.gpus else ["No NVIDIA GPU was found."])
+    terminal.data(profile)
+    for note in notes:
+        terminal.note(note)
+    if arguments.output:
+        write_all({Path(arguments.output): json.dumps(profile, indent=2).encode() + b"\n"})
+    return 0
+
+
+def run() -> NoReturn:
+    import gc
+
+    gc.disable()  # Little here makes cycles, and collecting walks every parsed index page again and again.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    code = main(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    finally:
+        os._exit(code)  # Prefetching threads may still be waiting on a server.

@@ -1,0 +1,120 @@
+"""`inspect` and `matrix` as text, within 80 columns. No I/O."""
+
+from __future__ import annotations
+
+import itertools
+import textwrap
+from collections.abc import Collection, Iterator
+
+from archpin.cli.render import size
+from archpin.compat import toolkits
+from archpin.compat.code import spell
+from archpin.compat.hardware import sm
+from archpin.compat.rule import Status
+from archpin.compat.toolkits import Number, dotted
+from archpin.jobs.inspect import Inspection, Row
+
+#: One column for each capability that people have, with a GPU that stands for it.
+COLUMNS: dict[Number, str] = {
+    (3, 7): "K80",
+    (5, 2): "M60",
+    (6, 0): "P100",
+    (7, 0): "V100",
+    (7, 5): "T4",
+    (8, 0): "A100",
+    (8, 9): "4090",
+    (9, 0): "H100",
+    (10, 0): "B200",
+    (12, 0): "5090",
+}
+_CELLS = {Status.RUNS: "yes", Status.JIT: "jit", Status.UNKNOWN: "?", Status.CANNOT: "-", None: "cpu"}
+
+
+def _field(label: str, value: str) -> str:
+    return textwrap.fill(
+        value, 79, initial_indent=f"  {label:<12}", subsequent_indent=" " * 14, break_on_hyphens=False
+    )
+
+
+def inspection(found: Inspection, *, verbose: bool) -> Iterator[str]:
+    facts = found.facts
+    yield found.name
+    if not facts.code:
+        yield (
+            "  Unknown: no device code was found within the read budget."
+            if facts.unsettled
+            else "  It has no CUDA device code."
+        )
+        return
+    yield _field(
+        "CUDA", dotted(facts.cuda) if facts.cuda else ", ".join(map(str, sorted(facts.majors))) or "unknown"
+    )
+    yield _field("Targets", spell(facts.targets))
+    for label, status in (
+        ("Runs on", Status.RUNS),
+        ("By JIT on", Status.JIT),
+        ("Unknown on", Status.UNKNOWN),
+        ("Not on", Status.CANNOT),
+    ):
+        capabilities = [
+            each
+            for each, verdict in found.verdicts.items()
+            if verdict.status is status and not toolkits.is_tegra(each)
+        ]
+        groups = itertools.groupby(capabilities, lambda each: toolkits.generations()[each].name)
+        if listed := ", ".join(f"{name} ({' '.join(map(sm, group))})" for name, group in groups):
+            yield _field(label, listed)
+    needs = min(
+        (verdict.needs for verdict in found.verdicts.values() if verdict.status <= Status.JIT), default=()
+    )
+    if needs:
+        yield _field("Driver", f"{toolkits.lowest_driver(needs) or f'one for CUDA {dotted(needs)}'} or newer")
+    if found.bytes_read and found.size:
+        yield _field("Read", f"{size(found.bytes_read)} of {size(found.size)}")
+    for sample in found.survey.samples if verbose else ():
+        yield from [
+            f"  {sample.library}",
+            *(f"  {number:>6} x {targets}" for targets, number in sample.counts.items()),
+        ] * bool(sample.counts)
+
+
+def columns_for(own: Collection[Number]) -> list[Number]:
+    """The usual columns, with each of the user's GPUs in place of its nearest kin."""
+    columns = list(COLUMNS)
+    for capability in own:
+        if capability not in columns and (others := [each for each in columns if each not in own]):
+            columns.remove(
+                min(others, key=lambda each: (abs(each[0] - capability[0]), abs(each[1] - capability[1])))
+            )
+            columns.append(capability)
+    return sorted(columns)
+
+
+def matrix(rows: list[Row], own: Collection[Number]) -> Iterator[str]:
+    def line(first: str, cuda: str, driver: str, cells: dict[Number, str], mark: str = " ") -> str:
+        marked = (f"[{text}]" if capability in own and text else text for capability, text in cells.items())
+        return (
+            f"{mark} {first:<15.15}{cuda:>5}{driver:>7} " + "".join(f"{text:^5}" for text in marked)
+        ).rstrip()
+
+    columns = list(rows[0].cells)
+    yield rows[0].release.name
+    yield line("", "", "", {each: "" if each in own else COLUMNS.get(each, "") for each in columns})
+    yield line("version", "CUDA", "driver", {each: f"{each[0]}{each[1]}" for each in columns})
+    for row in rows:
+        driver = (toolkits.lowest_driver(row.needs) or "newer").partition(".")[0] if row.needs else ""
+        cells = {capability: _CELLS[status] for capability, status in row.cells.items()}
+        yield line(
+            str(row.release.version),
+            dotted(row.cuda or ()),
+            driver,
+            cells,
+            "*" if row.yours in (Status.RUNS, Status.JIT) else " ",
+        )
+    yield ""
+
+
+def legend(machines: str) -> Iterator[str]:
+    yield "Columns are sm numbers. yes: native code. jit: compiled by the driver. -: fails."
+    if machines:
+        yield f"[ ] is your GPU. * runs on {machines}."

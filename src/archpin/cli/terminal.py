@@ -1,0 +1,93 @@
+"""Where text goes: results to stdout, progress and notes to stderr. Nothing relies on colour."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import sys
+import textwrap
+import threading
+from collections.abc import Iterable
+from typing import TextIO
+
+from archpin.errors import redact
+from archpin.events import Event
+
+#: Names and reasons come from indexes, so they must not be able to steer the terminal.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class Terminal:
+    def __init__(self, *, json: bool = False, quiet: bool = False, verbose: bool = False) -> None:
+        self.json, self.quiet, self.verbose = json, quiet, verbose
+        self.live = sys.stderr.isatty() and not quiet
+        self._lock = threading.Lock()
+        self._drawn = 0
+        self._noted: set[str] = set()
+
+    def show(self, lines: Iterable[str]) -> None:
+        """Part of the result, as text."""
+        if not self.json:
+            self._write(sys.stdout, lines)
+
+    def data(self, value: object) -> None:
+        """The result, as JSON."""
+        if self.json:
+            import json
+
+            self._write(sys.stdout, [json.dumps(value, indent=2, default=vars)])
+
+    def error(self, lines: Iterable[str]) -> None:
+        self._write(sys.stderr, lines)
+
+    def note(self, message: str) -> None:
+        if message not in self._noted and not self.quiet:
+            self._noted.add(message)
+            self._write(sys.stderr, [f"Note: {message}"])
+
+    def progress(self, event: Event) -> None:
+        if event.kind == "note":
+            self.note(event.message)
+        elif self.live and event.kind == "detail":
+            text = _CONTROL.sub("", event.message)[: shutil.get_terminal_size().columns - 1]
+            with self._lock:
+                sys.stderr.write("\r" + text.ljust(self._drawn))
+                sys.stderr.flush()
+                self._drawn = len(text)
+        elif not self.quiet and (event.kind == "step" or self.verbose):
+            self._write(sys.stderr, [f"{event.message}..."])
+
+    def ask_for_gpu(self) -> str:
+        self._write(
+            sys.stderr,
+            [
+                "No NVIDIA GPU was found here.",
+                'Which GPU will this run on? Give a name such as T4 or "RTX 4090", or none:',
+            ],
+        )
+        return sys.stdin.readline()
+
+    def _write(self, stream: TextIO, lines: Iterable[str]) -> None:
+        width = shutil.get_terminal_size().columns if stream.isatty() and not self.json else 0
+        text = "".join(
+            _wrapped(line, width) + "\n"
+            for each in lines
+            for line in _CONTROL.sub("", redact(each)).split("\n")
+        )
+        with self._lock:
+            if self._drawn:
+                sys.stderr.write("\r" + " " * self._drawn + "\r")
+                sys.stderr.flush()
+                self._drawn = 0
+            stream.write(text)
+            stream.flush()
+
+
+def _wrapped(line: str, width: int) -> str:
+    """Commands stay on one line, so that they can be copied."""
+    if not width or len(line) <= width or re.search(r"Fix: |archpin restore|^[-+]", line):
+        return line
+    indent = " " * (len(line) - len(line.lstrip()) + 2)
+    return textwrap.fill(
+        line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )

@@ -1,0 +1,130 @@
+"""`archpin lock`: the text that each lock file should have."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from archpin.apply import locks, record
+from archpin.apply.pinning import pin_all
+from archpin.apply.pylock import Lock
+from archpin.apply.record import Recorded
+from archpin.errors import UsageError
+from archpin.files import read_text
+from archpin.index import urls
+from archpin.jobs import resolve
+from archpin.jobs.session import Session
+from archpin.requirements.model import Link
+from archpin.resolver import fleet
+from archpin.resolver.model import Plan, Request
+from archpin.resolver.planner import plan_for
+from archpin.resolver.sources import Sources
+
+
+class Output(NamedTuple):
+    """A file as it is and as it should be."""
+
+    path: Path
+    old: bytes | None
+    new: bytes
+    plan: Plan | None = None
+
+    @property
+    def current(self) -> bool:
+        return self.old is not None and self.old.replace(b"\r\n", b"\n") == self.new.replace(b"\r\n", b"\n")
+
+
+class _Earlier(NamedTuple):
+    recorded: Recorded | None
+    versions: Mapping[str, Version]
+    commits: Mapping[str, Link]
+
+
+def lock(session: Session, path: Path, *, split: bool) -> list[Output]:
+    if not (locks.is_pylock(path) or path.suffix == ".txt") or (split and path.name != "pylock.toml"):
+        allowed = "pylock.toml" if split else "pylock.toml or pylock.<name>.toml, or end in .txt"
+        raise UsageError(f"The lock must be named {allowed}, and not {path.name}.")
+    paths = sorted(path.parent.glob("pylock.sm*.toml")) if split else [path]
+    earlier = [_earlier(each) for each in paths if each.exists()]
+    groups = [each.recorded for each in earlier if each.recorded]
+    if groups:
+        session.recorded = groups[0]._replace(
+            machines=tuple(each for group in groups for each in group.machines)
+        )
+    if any(Path(each).resolve() == path.resolve() for each in session.options.requirement_files):
+        raise UsageError(
+            f"{path} is the input, and locking would overwrite it.", ["Choose another name with -o."]
+        )
+    inputs = session.read_request(default_project=True)
+    sources = session.connect(inputs)
+    request = session.request(inputs, sources)
+    if not split:
+        plans = [
+            resolve.plan(session, _keeping(request, earlier[0], sources) if earlier else request, sources)
+        ]
+    else:
+        plans = _split(replace(request, machines=session.require_machines()), earlier, sources)
+    outputs = []
+    for plan, name in zip(map(resolve.lasting, plans), _names(plans), strict=True):
+        target = path.with_name(f"pylock.{name}.toml") if split else path
+        pinned, base = pin_all(plan.packages, sources.client), target.absolute().parent
+        text = (
+            locks.as_pylock(plan, pinned, base)
+            if target.suffix == ".toml"
+            else locks.as_requirements(plan, pinned, Path.cwd(), sources.finder.settings)
+        )
+        outputs.append(Output(target, target.read_bytes() if target.exists() else None, text.encode(), plan))
+    for stale in {each for each in paths if split} - {output.path for output in outputs}:
+        session.note(f"{stale} is no longer needed. Delete it, so that no node installs it.")
+    return outputs
+
+
+def _earlier(path: Path) -> _Earlier:
+    text = read_text(path).text
+    if path.suffix == ".toml" and text.strip():
+        existing = Lock(path)
+        return _Earlier(record.parse(existing.record, str(path)), existing.versions, existing.commits)
+    recorded = record.in_comment(text, str(path))
+    if text.strip() and not (text.startswith(locks.TITLE) or "--hash" in text):
+        raise UsageError(
+            f"{path} is not a lock, and locking would overwrite it.",
+            ["Choose another name with -o, or delete it first."],
+        )
+    return _Earlier(recorded, locks.versions_in_requirements(text), {})
+
+
+def _keeping(request: Request, earlier: _Earlier, sources: Sources) -> Request:
+    """Prefer what the earlier lock has, down to the commit that a branch stood for."""
+    for wanted in request.requirements:
+        commit = wanted.link and earlier.commits.get(urls.public(wanted.link.url).partition("#")[0])
+        if wanted.link and commit and not request.upgrades(wanted.name):
+            sources.locked_commits[wanted.link] = commit
+    return replace(
+        request,
+        preferred={name: version for name, version in earlier.versions.items() if not request.upgrades(name)},
+    )
+
+
+def _split(request: Request, earlier: list[_Earlier], sources: Sources) -> list[Plan]:
+    """Each group keeps the versions of the earlier lock that had its machines."""
+    plans = []
+    for plan in fleet.split(request, sources):
+        machines = plan.request.machines
+        same = next(
+            (each for each in earlier if each.recorded and machines[0] in each.recorded.machines), None
+        )
+        plans.append(plan_for(_keeping(plan.request, same, sources), sources) if same else plan)
+    return plans
+
+
+def _names(plans: list[Plan]) -> list[str]:
+    """Groups with the same GPUs differ in their drivers."""
+    names = [locks.group_name(plan) for plan in plans]
+    return [
+        f"{name}-{names[:at].count(name) + 1}" if names.count(name) > 1 else name
+        for at, name in enumerate(names)
+    ]

@@ -1,0 +1,139 @@
+"""Results as plain data: what `--format json` prints and the Python API returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from archpin.compat.toolkits import dotted
+from archpin.index.urls import public
+
+if TYPE_CHECKING:
+    from archpin.jobs.install import Proof
+    from archpin.resolver.model import Package, Plan
+
+
+@dataclass(frozen=True)
+class PlannedPackage:
+    name: str
+    #: With its local label, such as 2.14.1+cu126.
+    version: str
+    #: None for a package that is installed already.
+    url: str | None
+    sha256: str | None
+    size: int | None
+    installed: bool
+    #: "runs", "jit" or "unknown". None if it has nothing to do with the GPU.
+    verdict: str | None
+    reason: str | None
+    cuda: str | None
+    targets: list[str]
+
+
+@dataclass(frozen=True)
+class RejectedBuild:
+    name: str
+    version: str
+    build: str
+    reason: str
+    targets: list[str]
+
+
+@dataclass(frozen=True)
+class Problem:
+    severity: str
+    package: str
+    message: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    package: str
+    device: str
+    check: str
+    ok: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Resolution:
+    machines: list[str]
+    python: str
+    packages: list[PlannedPackage]
+    lowest_driver: str | None
+    notes: list[str]
+    rejected: list[RejectedBuild]
+
+
+@dataclass(frozen=True)
+class Checkup:
+    ok: bool
+    findings: list[Problem]
+    trials: list[Trial]
+    #: The targets that were not exercised, because they are not in this machine.
+    absent: list[str]
+
+
+@dataclass(frozen=True)
+class Installation(Resolution, Checkup):
+    changed: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    #: Packages that this process had imported before they were replaced. It must restart to use the new ones.
+    restart_for: list[str] = field(default_factory=list)
+
+
+def _planned(package: Package) -> PlannedPackage:
+    file, facts, verdict = package.file, package.facts, package.verdict
+    return PlannedPackage(
+        package.name,
+        str(package.version),
+        file.url if file else public(package.link.url) if package.link else None,
+        file.sha256 if file else None,
+        file.size if file else None,
+        package.installed is not None,
+        verdict.status.name.lower() if verdict else None,
+        verdict.reason if verdict else None,
+        dotted(facts.cuda) if facts and facts.cuda else None,
+        list(map(str, facts.targets)) if facts else [],
+    )
+
+
+def resolution(plan: Plan) -> Resolution:
+    return Resolution(
+        list(map(str, plan.request.machines)),
+        plan.request.python.series,
+        list(map(_planned, plan.packages)),
+        plan.lowest_driver,
+        list(plan.notes),
+        [
+            RejectedBuild(
+                each.release.name,
+                str(each.release.version),
+                each.release.build,
+                each.reason,
+                each.evidence.split(),
+            )
+            for each in plan.rejected
+        ],
+    )
+
+
+def checkup(proof: Proof) -> Checkup:
+    return Checkup(
+        proof.ok,
+        [Problem(*each[:4]) for each in proof.findings],
+        [Trial(*each) for each in proof.results],
+        proof.absent,
+    )
+
+
+def installation(plan: Plan, removed: list[str], proof: Proof, restart_for: list[str]) -> Installation:
+    changed = [package.name for package in plan.changes]
+    return Installation(
+        **vars(resolution(plan)),
+        **vars(checkup(proof)),
+        changed=changed,
+        removed=removed,
+        restart_for=restart_for,
+    )

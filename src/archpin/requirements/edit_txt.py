@@ -1,0 +1,166 @@
+"""Pin a requirements file, and undo that, leaving every other byte. No I/O.
+
+Each change carries its own record, so that undoing needs nothing else:
+
+    torch==2.7.1  # archpin:1c9e was torch>=2
+    nvidia-cudnn-cu12==9.10.2.21  # archpin:77b0 added
+    # archpin:off --extra-index-url ...
+
+The four digits check what archpin wrote. A line that the user has edited since is theirs, and is kept.
+"""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from archpin.requirements.lines import Line, parse_line, split_lines
+from archpin.requirements.model import Wanted, parse_wanted
+from archpin.requirements.pins import Pin, Pins
+
+_OFF = "# archpin:off "
+_HEADER = re.compile(r"# archpin: \{.*\}\s*")
+_RECORD = re.compile(r" {1,2}# archpin:([0-9a-f]{4}) (?:added|was ([^\r\n]*?))[ \t]*\Z")
+#: The name, extras and version of a requirement, up to its marker, options or comment.
+_HEAD = re.compile(r"(\s*)(.*?[^\s\\])(?=[\s\\]*(?:;|\Z)|[\s\\]+(?:--[a-z]|#))", re.DOTALL)
+_HASHES = re.compile(r"(?:[\s\\]+--hash[= ]\S+)+")
+_NAME = re.compile(r"[\w.-]+")
+
+
+def _check(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='surrogateescape')) & 0xFFFF:04x}"
+
+
+def _split(raw: str) -> tuple[str, str, str]:
+    match = _HEAD.match(raw)
+    return (match[1], match[2], raw[match.end() :]) if match else ("", "", raw)
+
+
+def unpin(text: str) -> str:
+    """The file as its user wrote it."""
+    return "".join(map(_unpinned, split_lines(text)))
+
+
+def _unpinned(line: Line) -> str:
+    if line.raw.startswith(_OFF):
+        return line.raw.removeprefix(_OFF) + line.end
+    if _HEADER.fullmatch(line.raw):
+        return ""
+    if not (record := _RECORD.search(line.raw)):
+        return line.raw + line.end
+    raw = line.raw[: record.start()]
+    if record[2] is None:
+        return "" if record[1] == _check(" ".join(raw.split())) else raw + line.end
+    indent, head, rest = _split(raw)
+    return (indent + record[2] + rest if record[1] == _check(head) else raw) + line.end
+
+
+def pinned_lines(text: str) -> Iterator[str]:
+    """The requirements that archpin wrote."""
+    return (_split(line.raw)[1] for line in split_lines(text) if _RECORD.search(line.raw))
+
+
+class Editor:
+    """Pins a file together with those that it includes."""
+
+    def __init__(self, pins: Pins, applies: Callable[[Wanted], bool], *, hashed: bool) -> None:
+        self._pins, self._applies, self._hashed = pins, applies, hashed
+        self._covered: set[str] = set()
+        self._listed: set[str] = set()
+
+    def edit(self, text: str, base: Path, *, own: bool, constraints: bool) -> str:
+        """Of a file that is not the user's `own` choice, only lines that contradict the pins change."""
+        lines = list(split_lines(text))
+        newline = _newline(text)
+        return "".join(
+            self._edited(line, base, newline, own or self._hashed, constraints) + line.end for line in lines
+        )
+
+    def contradicts(self, text: str, base: Path) -> bool:
+        return (
+            Editor(self._pins, self._applies, hashed=False).edit(
+                unswitched := _without_links(text), base, own=False, constraints=True
+            )
+            != unswitched
+        )
+
+    def _edited(self, line: Line, base: Path, newline: str, always: bool, constraints: bool) -> str:
+        requirement, options = parse_line(line, "")
+        if any(
+            name in ("index-url", "extra-index-url", "find-links") and self._pins.is_stale(url)
+            for name, url in options
+        ):
+            return _switched_off(line.raw)
+        name = _NAME.match(requirement)
+        if not name or (
+            not self._hashed
+            and "://" not in requirement
+            and canonicalize_name(name[0]) not in self._pins.for_lines
+        ):
+            return line.raw
+        wanted = parse_wanted(requirement, base=base)
+        if not self._applies(wanted):
+            return line.raw
+        if not constraints:
+            self._listed.add(wanted.name)
+        if wanted.name not in self._pins.for_lines or not (always or self._pins.contradict(wanted)):
+            return line.raw
+        if (pin := self._pins.for_lines[wanted.name]) is None:
+            return _switched_off(line.raw)
+        if not constraints:
+            self._covered.add(pin.name)
+        indent, head, rest = _split(line.raw)
+        spelling = name[0] if canonicalize_name(name[0]) == pin.name else ""
+        pinned = pin.spelled(spelling, () if constraints else self._pins.extras_for(wanted, pin))
+        if self._hashed and f"sha256:{pin.sha256}" not in rest:
+            rest = _HASHES.sub(lambda _: _hash_option(pin, newline), rest, count=1)
+        if pinned == "".join(head.split()) or pinned == head:
+            return indent + head + rest
+        was = re.sub(r"\\?\r?\n", " ", head)
+        return f"{indent}{pinned}{' ' * (bool(pin.url) and rest.startswith(';'))}{rest}  # archpin:{_check(pinned)} was {was}"
+
+    def additions(self, text: str, header: str) -> str:
+        """`text` with the header and the lines that no edit has supplied."""
+        pins, newline = self._pins, _newline(text)
+        missing = [pin for pin in pins.essential if pin.name not in self._covered]
+        if self._hashed:
+            missing = [pin for pin in pins.everything if pin.name not in self._listed | self._covered]
+        lines = [f"--find-links {url}" for url in pins.find_links]
+        for pin in missing:
+            marker = f" ; sys_platform == '{pins.system}'" * (pin.platform_only and not self._hashed)
+            lines.append(
+                pin.spelled(extras=(pin.extra,) * bool(pin.extra))
+                + marker
+                + _hash_option(pin, newline) * self._hashed
+            )
+        lines += pins.caps * (not self._hashed)
+        added = [header, *(f"{line}  # archpin:{_check(' '.join(line.split()))} added" for line in lines)]
+        last = [*split_lines(text)][-1:]
+        # A blank line keeps a final backslash from swallowing the header.
+        gap = newline * (bool(last) and not last[0].end) + newline * text.rstrip("\r\n").endswith("\\") * (
+            not text.endswith(newline * 2)
+        )
+        return text + gap + newline.join(added) + newline
+
+
+def _without_links(text: str) -> str:
+    return "".join(
+        line.raw + line.end for line in split_lines(text) if not line.content.startswith("--find-links")
+    )
+
+
+def _newline(text: str) -> str:
+    match = re.search(r"\r\n|\r|\n", text)
+    return match[0] if match else "\n"
+
+
+def _hash_option(pin: Pin, newline: str) -> str:
+    return f" \\{newline}    --hash=sha256:{pin.sha256}"
+
+
+def _switched_off(raw: str) -> str:
+    return _OFF + re.sub(r"\r\n|\r|\n", lambda end: end[0] + _OFF, raw)

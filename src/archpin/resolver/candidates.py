@@ -1,0 +1,239 @@
+"""The order in which a package's builds are tried. docs/choosing.md states the policy."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from archpin.compat.rule import Status
+from archpin.index import urls
+from archpin.index.pages import File, split_filename
+from archpin.requirements.model import Link
+from archpin.resolver.judging import Judge, Outcome, release_of
+from archpin.resolver.model import Package, Rejection, Request
+from archpin.resolver.sources import Sources, public
+from archpin.stacks import jax, rules
+from archpin.stacks.base import Context, Need, label_in
+
+#: After a build fails, this many of the next are read at once.
+_LOOKAHEAD = 6
+
+
+def allows(need: Need, package: Package) -> bool:
+    if need.exactly is not None:
+        return need.exactly is package
+    if need.link and not _came_from(package, need.link):
+        return False
+    if need.build is not None and not re.fullmatch(need.build, package.release.build):
+        return False
+    return need.specifier.contains(package.version, prereleases=True)
+
+
+def _came_from(package: Package, link: Link) -> bool:
+    own = (
+        package.link.url
+        if package.link
+        else package.installed.direct_url.get("url")
+        if package.installed
+        else ""
+    )
+    return urls.public(link.url).partition("#")[0] == urls.public(own or "").partition("#")[0]
+
+
+def is_exact(specifier: SpecifierSet) -> bool:
+    return any(each.operator in ("==", "===") and not each.version.endswith("*") for each in specifier)
+
+
+class Candidates:
+    def __init__(
+        self, sources: Sources, request: Request, context: Context, near: Mapping[str, SpecifierSet]
+    ) -> None:
+        """`near` holds the version limits that --relax lifted, to stay close to."""
+        self._sources, self._request, self._context, self._near = sources, request, context, near
+        self._judge = Judge(sources, request, context)
+        self._hashes = {
+            each.name: set(each.hashes)
+            for each in (*request.constraints, *request.requirements)
+            if each.hashes
+        }
+
+    def outcomes(self, name: str, needs: Sequence[Need]) -> Iterator[Outcome]:
+        """Candidates that meet all of `needs`, best first, among the rejections met on the way."""
+        for outcome in self._all(name, needs):
+            if isinstance(outcome, Package):
+                if all(allows(need, outcome) for need in needs):
+                    yield outcome
+            elif all(_may_concern(need, outcome) for need in needs):
+                yield outcome
+
+    def _all(self, name: str, needs: Sequence[Need]) -> Iterator[Outcome]:
+        request = self._request
+        if exact := next((need.exactly for need in needs if isinstance(need.exactly, Package)), None):
+            yield exact
+            return
+        installed = request.installed.get(name)
+        present = self._judge.installed(installed) if installed else []
+        if link := next((need.link for need in needs if need.link), None):
+            # Only a wheel at the same address is sure to be the same thing.
+            yield from present if urls.file_name(link.url).endswith(".whl") else ()
+            yield from self._judge.link(link)
+        elif name in request.held:
+            yield from present
+        elif file := request.locked.get(name):
+            yield from present if installed and installed.version == file.version else ()
+            yield from self._judge.file((name, file))
+        elif not request.upgrades(name) or not installed:
+            yield from present
+            yield from self._listed(name, needs)
+        else:
+            # The installed copy takes its place among the versions, ahead of its equals.
+            for outcome in self._listed(name, needs):
+                if public(outcome.release.version) <= public(installed.version):
+                    yield from present
+                    present = []
+                yield outcome
+            yield from present
+
+    def _listed(self, name: str, needs: Sequence[Need]) -> Iterator[Outcome]:
+        """Within a version, native code comes before JIT. Once a GPU has ruled a build out, nothing
+        that cannot be checked stands in for it: not an sdist, a placeholder or an old CPU release.
+        """
+        groups = self._files(name, needs)
+        ruled_out, stack = False, rules.stack_of(name)
+        unknown: list[Package] = []
+        while (files := next(groups, None)) is not None:
+            later: list[Package] = []
+            for position, file in enumerate(files):
+                for outcome in self._judge.file((name, file)) if file.is_wheel or not ruled_out else ():
+                    if isinstance(outcome, Rejection):
+                        if outcome.kind in ("gpu", "floor"):
+                            ruled_out = True
+                            groups = self._look_ahead(name, files[position + 1 :], groups)
+                        yield outcome
+                    elif outcome.verdict is None:
+                        if not ruled_out or stack.accepts_cpu_build(name) or rules.is_gpu_name(name):
+                            yield outcome
+                    elif outcome.verdict.status is Status.RUNS:
+                        yield outcome
+                    elif outcome.verdict.status is Status.UNKNOWN and (ruled_out or name == "torch"):
+                        unknown.append(outcome)
+                    else:
+                        later.append(outcome)
+            yield from later
+        if not ruled_out:
+            yield from unknown
+
+    def _look_ahead(self, name: str, rest: list[File], groups: Iterator[list[File]]) -> Iterator[list[File]]:
+        peeked = list(itertools.islice(groups, _LOOKAHEAD))
+        for file in itertools.islice(itertools.chain(rest, *peeked), _LOOKAHEAD):
+            self._sources.background.start(partial(self._judge.file, (name, file)))
+        return itertools.chain(peeked, groups)
+
+    def _files(self, name: str, needs: Sequence[Need]) -> Iterator[list[File]]:
+        """For each version in turn, the best file of each of its builds."""
+        request = self._request
+        specifiers = [need.specifier for need in needs if need.specifier]
+        build_named = jax.asks_for_cuda_jaxlib(needs) if name == "jaxlib" else any(map(label_in, specifiers))
+        listing = self._sources.listing(name, request.python, jax_page=name == "jaxlib" and build_named)
+        pinned = any(map(is_exact, specifiers))
+        prereleases = request.prereleases or any(specifier.prereleases for specifier in specifiers)
+        nightly = "/nightly" in (self._sources.finder.settings.torch_index or "")
+        stack = rules.stack_of(name)
+
+        def usable(file: File) -> bool:
+            return (
+                all(specifier.contains(file.version, prereleases=True) for specifier in specifiers)
+                and (pinned or not file.yanked)
+                # The stable PyTorch index holds a few stray nightlies.
+                and (pinned or nightly or not (file.vendor and file.version.is_devrelease))
+                and request.python.accepts(file.requires_python)
+                and self._format_allowed(name, file)
+                and (name not in self._hashes or not file.sha256 or file.sha256 in self._hashes[name])
+                and (build_named or not stack.only_on_request(release_of(name, file)))
+            )
+
+        def groups(versions: Iterable[Version]) -> Iterator[list[File]]:
+            return filter(
+                None, (self._best_of_each_build(name, filter(usable, listing[each])) for each in versions)
+            )
+
+        found = False
+        kept = self._kept(name)
+        versions = self._ordered(name, listing, kept)
+        for group in groups(
+            each for each in versions if prereleases or not each.is_prerelease or each == kept
+        ):
+            found = True
+            yield group
+        if not found and not prereleases:  # PEP 440: pre-releases count where nothing else matches.
+            yield from groups(each for each in versions if each.is_prerelease)
+
+    def _kept(self, name: str) -> Version | None:
+        version = None if self._request.upgrades(name) else self._context.kept.get(name)
+        return version and public(version)
+
+    def _ordered(
+        self, name: str, listing: Mapping[Version, list[File]], kept: Version | None
+    ) -> list[Version]:
+        versions = list(listing)
+        if self._request.prefer_binary:
+            versions.sort(key=lambda version: not any(file.is_wheel for file in listing[version]))
+        if (near := self._near.get(name)) is not None:
+            versions = _nearest_first(versions, near)
+        return sorted(versions, key=lambda version: version != kept) if kept else versions
+
+    def _format_allowed(self, name: str, file: File) -> bool:
+        banned, other = self._request.only_binary, self._request.no_binary
+        if file.is_wheel:
+            banned, other = other, banned
+        return name not in banned and (":all:" not in banned or name in other)
+
+    def _best_of_each_build(self, name: str, files: Iterable[File]) -> list[File]:
+        python, stack = self._request.python, rules.stack_of(name)
+        kept = self._context.kept.get(name)
+
+        def fit(file: File) -> tuple[bool, bool, int, int]:
+            if not file.is_wheel:
+                return True, file.yanked, 0, 0
+            number = re.match(r"[^-]+-[^-]+-(\d+)[^-]*(-[^-]+){3}", file.filename)
+            return (
+                False,
+                file.yanked,
+                python.rank((split_filename(file.filename) or "")[2]) or 0,
+                -int(number[1] if number else 0),
+            )
+
+        best: dict[tuple[str, bool], File] = {}
+        for file in sorted(files, key=fit):
+            if file.is_wheel or not best:
+                best.setdefault((release_of(name, file).build, file.vendor), file)
+        by_label = sorted(best.values(), key=lambda file: file.version, reverse=True)
+        return sorted(
+            by_label,
+            key=lambda file: (
+                file.version != kept,
+                stack.preference(release_of(name, file), self._context),
+                file.vendor,
+            ),
+        )
+
+
+def _may_concern(need: Need, rejection: Rejection) -> bool:
+    release = rejection.release
+    other_build = need.build is not None and release.build and not re.fullmatch(need.build, release.build)
+    return not other_build and need.specifier.contains(release.version, prereleases=True)
+
+
+def _nearest_first(versions: list[Version], wanted: SpecifierSet) -> list[Version]:
+    """Those that `wanted` allows, then the others by how many releases away they are."""
+    inside = [at for at, version in enumerate(versions) if wanted.contains(version, prereleases=True)]
+    if not inside:  # Such as a version that has no wheel for this Python.
+        bounds = [Version(each.version.rstrip(".*")) for each in wanted if each.operator != "==="]
+        inside = [sum(version > bounds[0] for version in versions)] if bounds else [0]
+    distance = {version: max(inside[0] - at, at - inside[-1], 0) for at, version in enumerate(versions)}
+    return sorted(versions, key=distance.__getitem__)

@@ -1,0 +1,56 @@
+"""Split a fleet into the fewest groups that each share one plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from archpin.compat.hardware import Machine, Seat, seats
+from archpin.resolver.model import Plan, Request
+from archpin.resolver.planner import finish, plan_for
+from archpin.resolver.solver import Solver, StuckError
+from archpin.resolver.sources import Sources
+
+#: Machines that differ in nothing that matters.
+_Kind = tuple[Machine, ...]
+
+
+def split(request: Request, sources: Sources) -> list[Plan]:
+    """Each plan's request names the machines that it is for."""
+    alike: dict[frozenset[object], list[Machine]] = {}
+    for machine in sorted(
+        request.machines, key=lambda machine: sorted(gpu.capability for gpu in machine.gpus)
+    ):
+        alike.setdefault(frozenset(map(_essence, seats((machine,)))), []).append(machine)
+    kinds = [tuple(machines) for machines in alike.values()]
+    solved: dict[tuple[_Kind, ...], Plan | None] = {}
+
+    def plan(group: tuple[_Kind, ...]) -> Plan | None:
+        if group not in solved:
+            try:
+                solved[group] = Solver(sources).solve(replace(request, machines=sum(group, ())))
+            except StuckError:
+                solved[group] = None
+        return solved[group]
+
+    def partitions(
+        left: list[_Kind], groups: list[tuple[_Kind, ...]], most: int
+    ) -> Iterator[list[tuple[_Kind, ...]]]:
+        if not left:
+            yield groups
+            return
+        for at, group in enumerate(groups):
+            if plan(grown := (*group, left[0])):
+                yield from partitions(left[1:], [*groups[:at], grown, *groups[at + 1 :]], most)
+        if len(groups) < most:
+            yield from partitions(left[1:], [*groups, (left[0],)], most)
+
+    for kind in kinds:
+        if not plan((kind,)):
+            plan_for(replace(request, machines=kind), sources)  # Raises, with the reason.
+    fewest = next(found for most in range(1, len(kinds) + 1) for found in partitions(kinds, [], most))
+    return [finish(each, sources) for each in map(plan, fewest) if each]
+
+
+def _essence(seat: Seat) -> object:
+    return seat.gpu.capability, seat.driver.level, seat.shared

@@ -1,0 +1,93 @@
+"""Turn a file, link or installed package into candidates that run, or rejections that say why not."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from archpin.compat.rule import Status, Verdict
+from archpin.index.finder import variant_of
+from archpin.index.pages import File, parse_version, split_filename
+from archpin.requirements.model import Link
+from archpin.resolver.model import Package, Rejection, Request
+from archpin.resolver.sources import Sources, dependency
+from archpin.stacks import rules
+from archpin.stacks.base import Context, Release
+from archpin.target.installed import Installed
+from archpin.tasks import Once
+
+Outcome = Package | Rejection
+
+
+def release_of(name: str, file: File) -> Release:
+    return Release(name, file.version, variant_of(file) or "")
+
+
+class Judge:
+    def __init__(self, sources: Sources, request: Request, context: Context) -> None:
+        self._sources, self._python, self._context = sources, request.python, context
+        self.file: Once[tuple[str, File], list[Outcome]] = Once(
+            lambda key: self.package(Package(release_of(*key), key[1]))
+        )
+        self.installed: Once[Installed, list[Outcome]] = Once(self._installed)
+        self.link: Once[Link, list[Outcome]] = Once(lambda link: self.package(sources.linked(link)))
+
+    def _installed(self, installed: Installed) -> list[Outcome]:
+        release = Release(installed.name, installed.version, installed.version.local or "")
+        return self.package(Package(release, installed=installed))
+
+    def package(self, package: Package) -> list[Outcome]:
+        """One outcome for each build that it can stand for. What needs no read is checked first."""
+        release, context = package.release, self._context
+        if not context.allow_unsupported and (why := rules.floor(release, context.seats)):
+            return [Rejection(release, "floor", why)]
+        if rejection := _refusal(release, rules.judge(release, None, context)) or self._unusable(package):
+            return [rejection]
+        stack = rules.stack_of(release.name)
+        facts = self._sources.facts(package) if rules.reads(release, context) else None
+        outcomes: list[Outcome] = []
+        for build in stack.builds(release, facts, context):
+            built = release._replace(build=build)
+            if not _is_sdist(package) and stack.extras(built, self._sources.metadata(package)) is None:
+                continue
+            verdict = rules.judge(built, facts, context)
+            outcomes.append(
+                _refusal(built, verdict) or replace(package, release=built, facts=facts, verdict=verdict)
+            )
+        return outcomes or [Rejection(release, "gpu", "it has no CUDA extra")]
+
+    def _unusable(self, package: Package) -> Rejection | None:
+        """What pip would also refuse. An sdist is not built for this: its index speaks for it."""
+        release, python = package.release, self._python
+        if _is_sdist(package):
+            return None
+        if (
+            package.link
+            and package.file
+            and not python.fits((split_filename(package.file.filename) or "")[2])
+        ):
+            return Rejection(
+                release, "python", f"{package.file.filename} is not for {python} on {python.platform}"
+            )
+        metadata = self._sources.metadata(package)
+        if package.installed:
+            return None
+        if not python.accepts(metadata.requires_python):
+            return Rejection(release, "python", f"it requires Python {metadata.requires_python}")
+        stated = parse_version(metadata.version)
+        if stated is None or stated.public != release.version.public:
+            return Rejection(release, "other", f"its metadata says that it is version {metadata.version}")
+        if invalid := next(
+            (line for line in metadata.requires if "extra" not in line and not dependency(line)), None
+        ):
+            return Rejection(release, "other", f"its requirement {invalid!r} is not valid")
+        return None
+
+
+def _is_sdist(package: Package) -> bool:
+    return package.file is not None and not package.file.is_wheel
+
+
+def _refusal(release: Release, verdict: Verdict | None) -> Rejection | None:
+    if verdict is None or verdict.status is not Status.CANNOT:
+        return None
+    return Rejection(release, "gpu", verdict.reason, verdict.evidence)

@@ -1,0 +1,138 @@
+"""A request, the candidates for it, and the plan that answers it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from packaging.version import Version
+
+from archpin.compat import toolkits
+from archpin.compat.hardware import Machine, Seat, seats
+from archpin.compat.rule import Verdict
+from archpin.errors import FetchError
+from archpin.index.pages import File
+from archpin.requirements.model import Link, Wanted
+from archpin.stacks import rules
+from archpin.stacks.base import Need, Release
+from archpin.target.installed import Installed
+from archpin.target.python import Python
+from archpin.wheels.facts import Facts
+
+
+@dataclass(frozen=True)
+class Request:
+    requirements: tuple[Wanted, ...]
+    machines: tuple[Machine, ...]
+    python: Python
+    constraints: tuple[Wanted, ...] = ()
+    overrides: tuple[Wanted, ...] = ()
+    #: Packages that stay as they are if they can, and versions (from an earlier lock) that come first.
+    installed: Mapping[str, Installed] = field(default_factory=dict)
+    preferred: Mapping[str, Version] = field(default_factory=dict)
+    #: Names for which the newest comes first all the same. "*" stands for all.
+    upgrade: frozenset[str] = frozenset()
+    #: Packages that must stay exactly as installed.
+    held: frozenset[str] = frozenset()
+    #: The only file allowed for a package, as in a lock.
+    locked: Mapping[str, File] = field(default_factory=dict)
+    no_deps: bool = False
+    #: Whether to add no requirements of archpin's own, as when restoring an environment that was broken.
+    verbatim: bool = False
+    prereleases: bool = False
+    only_binary: frozenset[str] = frozenset()
+    no_binary: frozenset[str] = frozenset()
+    prefer_binary: bool = False
+    require_hashes: bool = False
+    relax: bool = False
+    allow_unsupported: bool = False
+
+    @cached_property
+    def seats(self) -> tuple[Seat, ...]:
+        return seats(self.machines)
+
+    def upgrades(self, name: str) -> bool:
+        return name in self.upgrade or "*" in self.upgrade
+
+
+@dataclass(frozen=True, eq=False)
+class Package:
+    """One build of one version, from a file, a link or the environment itself."""
+
+    release: Release
+    file: File | None = None
+    link: Link | None = None
+    commit: str | None = None
+    installed: Installed | None = None
+    facts: Facts | None = None
+    #: None if it has nothing to do with the GPU.
+    verdict: Verdict | None = None
+
+    @property
+    def name(self) -> str:
+        return self.release.name
+
+    @property
+    def version(self) -> Version:
+        return self.release.version
+
+    @cached_property
+    def majors(self) -> frozenset[int]:
+        return rules.majors(self.release, self.facts)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.verdict is not None or rules.is_gpu_name(self.name)
+
+    def __str__(self) -> str:
+        return str(self.release)
+
+
+class Rejection(NamedTuple):
+    """A build that was passed over, and why."""
+
+    release: Release
+    #: "gpu" covers the driver too. "floor" is what --allow-unsupported lifts.
+    kind: Literal["gpu", "floor", "major", "conflict", "python", "other"]
+    reason: str
+    evidence: str = ""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The packages to install. `packages` is sorted by name."""
+
+    request: Request
+    packages: tuple[Package, ...]
+    #: What each package needs, and under "" what the request does.
+    needs: Mapping[str, tuple[Need, ...]]
+    rejected: tuple[Rejection, ...] = ()
+    notes: tuple[str, ...] = ()
+    #: Failures of the PyTorch or JAX index that may have changed the answer.
+    missed: tuple[FetchError, ...] = ()
+
+    @cached_property
+    def by_name(self) -> dict[str, Package]:
+        return {package.name: package for package in self.packages}
+
+    @property
+    def changes(self) -> list[Package]:
+        """The packages that are not installed yet."""
+        return [package for package in self.packages if not package.installed]
+
+    @property
+    def lowest_driver(self) -> str | None:
+        """The oldest driver that runs it on the oldest target. None for a CPU, or past archpin's table."""
+        needs = [
+            package.verdict.needs for package in self.packages if package.verdict and package.verdict.needs
+        ]
+        if not needs:
+            return None
+        known = toolkits.generations()
+        first = min(
+            known[seat.gpu.capability].first if seat.gpu.capability in known else ()
+            for seat in self.request.seats
+        )
+        return toolkits.lowest_driver(max([*needs, first]), windows=self.request.python.system == "win32")

@@ -1,0 +1,241 @@
+"""The resolvelib provider: one attempt at a request, with its build choices and CUDA major settled."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from packaging.utils import canonicalize_name
+from resolvelib import AbstractProvider, BaseReporter
+
+from archpin.requirements.model import Wanted
+from archpin.resolver.candidates import Candidates, allows, is_exact
+from archpin.resolver.model import Package, Rejection, Request
+from archpin.resolver.sources import Sources, dependency
+from archpin.stacks import rules
+from archpin.stacks.base import Context, Need, Release
+from archpin.tasks import Once
+
+#: A package's name, and one of its extras or "".
+Key = tuple[str, str]
+
+_EXTRA_MARKER = re.compile(r"""\bextra\s*==\s*['"]([^'"]+)['"]""")
+
+
+class Pin(NamedTuple):
+    """What resolvelib chooses for a key. With no package, the key is left out of the plan."""
+
+    key: Key
+    package: Package | None
+
+
+class Major(NamedTuple):
+    number: int
+    #: Whether it also binds wheels that are not known to mind another major.
+    strict: bool = True
+
+
+class Provider(AbstractProvider[Need, Pin, Key], BaseReporter[Need, Pin, Key]):
+    def __init__(
+        self,
+        sources: Sources,
+        request: Request,
+        context: Context,
+        candidates: Candidates,
+        major: Major | None,
+    ) -> None:
+        self._sources, self._request, self._context = sources, request, context
+        self._candidates, self._major = candidates, major
+        self._overrides = _by_name(request.overrides)
+        self._constraints: dict[str, list[Need]] = {
+            name: [
+                need
+                for wanted in listed
+                for need in self._needs_for(wanted._replace(extras=()), typed=True, optional=True)
+            ]
+            for name, listed in _by_name(request.constraints).items()
+        }
+        self._order = {wanted.name: at for at, wanted in reversed(list(enumerate(request.requirements)))}
+        self._stated: Once[Pin, list[Need]] = Once(self._stated_needs)
+        self._added: Once[Package, list[Need]] = Once(
+            lambda package: list(rules.needs(package.release, context))
+        )
+        self._satisfied: dict[tuple[Need, Package], bool] = {}
+        self._prefetched: set[tuple[Key, str]] = set()
+        self.roots = [need for wanted in request.requirements for need in self._needs_for(wanted, typed=True)]
+        #: In the order met, without repeats.
+        self.rejections: dict[Release, Rejection] = {}
+        self.unknown_extras: dict[Pin, str] = {}
+        self.prefetch(self.roots)
+
+    def constraints_on(self, name: str) -> list[Need]:
+        return self._constraints.get(name, [])
+
+    def _needs_for(self, given: Wanted, *, typed: bool, optional: bool = False) -> Iterator[Need]:
+        for each in self._overrides.get(given.name, [given]) if not optional else [given]:
+            merged = each._replace(extras=tuple(dict.fromkeys(given.extras + each.extras)))
+            wanted, build = rules.stack_of(each.name).translate(
+                merged, self._context, typed=typed or each is not given
+            )
+            why = wanted.where if typed else ""
+            yield Need(wanted.name, wanted.specifier, "", wanted.link, build, optional, why=why)
+            for extra in wanted.extras if not self._request.no_deps else ():
+                yield Need(wanted.name, wanted.specifier, extra, wanted.link, build, why=why)
+
+    def _stated_needs(self, pin: Pin) -> list[Need]:
+        """What the metadata asks for, for a package or for one of its extras."""
+        package, (_, extra) = pin.package, pin.key
+        assert package
+        metadata = self._sources.metadata(package)
+        if extra and extra not in [canonicalize_name(each) for each in metadata.extras]:
+            self.unknown_extras[pin] = f"{package} has no extra {extra!r}."
+        extras = [extra] if extra else rules.stack_of(package.name).extras(package.release, metadata)
+        if extras is None:
+            return [Need(package.name, exactly=False, why=f"it has no extra {package.release.build!r}")]
+        active = [extra] if extra else ["", *extras]
+        needs: list[Need] = []
+        for line in metadata.requires:
+            # Most lines of a large package are for extras that nobody asked for, and are not worth parsing.
+            named = _EXTRA_MARKER.findall(line)
+            if (named and " or " not in line and canonicalize_name(named[0]) not in active) or (
+                extra and "extra" not in line
+            ):
+                continue
+            wanted = dependency(line)
+            if wanted and any(self._request.python.applies(wanted.marker, each) for each in active):
+                needs += self._needs_for(wanted, typed=False)
+        return needs
+
+    def needs_of(self, pin: Pin) -> Iterator[Need]:
+        """Lazy, so that a conflict in the first needs saves building an sdist for the rest."""
+        if pin.package is None:
+            return
+        if pin.key[1]:
+            yield Need(pin.package.name, exactly=pin.package)
+        elif not self._request.verbatim:
+            yield from self._added(pin.package)
+        if not self._request.no_deps:
+            stated = self._stated(pin)
+            self.prefetch(stated)
+            yield from stated
+
+    def prefetch(self, needs: Iterable[Need]) -> None:
+        """Follow the likeliest candidates through the graph, ahead of the resolver."""
+        for need in needs:
+            key = ((need.name, need.extra), str(need.specifier) if is_exact(need.specifier) else "")
+            if key not in self._prefetched and not need.optional and not need.link:
+                self._prefetched.add(key)
+                self._sources.background.start(partial(self._follow, need))
+
+    def _follow(self, need: Need) -> None:
+        for outcome in self._candidates.outcomes(need.name, [need, *self.constraints_on(need.name)]):
+            if isinstance(outcome, Package) and not self._clash(outcome):
+                if not self._request.no_deps and (
+                    outcome.installed or (outcome.file and outcome.file.is_wheel)
+                ):
+                    self.prefetch(self._stated(Pin((need.name, need.extra), outcome)))
+                return
+
+    def _clash(self, package: Package) -> Rejection | None:
+        major = self._major
+        if not major or not package.majors or major.number in package.majors:
+            return None
+        if not major.strict and not rules.insists_on_major(package.release, package.facts):
+            return None
+        reason = f"it is built for CUDA {max(package.majors)}, and the rest for CUDA {major.number}"
+        return Rejection(package.release, "major", reason)
+
+    def _packages(self, name: str, needs: list[Need]) -> Iterator[Package]:
+        clashed = False
+        for outcome in self._candidates.outcomes(name, needs):
+            rejection = outcome if isinstance(outcome, Rejection) else self._clash(outcome)
+            if rejection:
+                self.rejections.setdefault(rejection.release, rejection)
+                clashed |= rejection.kind == "major"
+            elif isinstance(outcome, Package) and (not clashed or outcome.verdict or rules.is_gpu_name(name)):
+                yield outcome
+
+    # resolvelib's provider interface
+
+    def identify(self, requirement_or_candidate: Need | Pin) -> Key:
+        item = requirement_or_candidate
+        return item.key if isinstance(item, Pin) else (item.name, item.extra)
+
+    def find_matches(
+        self,
+        identifier: Key,
+        requirements: Mapping[Key, Iterator[Need]],
+        incompatibilities: Mapping[Key, Iterator[Pin]],
+    ) -> Callable[[], Iterator[Pin]]:
+        name, extra = identifier
+        needs = [*requirements[identifier], *(requirements.get((name, ""), ()) if extra else ())]
+        banned = set(incompatibilities[identifier])
+
+        def pins() -> Iterator[Pin]:
+            if all(need.optional for need in needs):
+                found: Iterable[Package | None] = [None]
+            else:
+                found = self._packages(name, [*needs, *self.constraints_on(name)])
+            return (pin for package in found if (pin := Pin(identifier, package)) not in banned)
+
+        return pins
+
+    def is_satisfied_by(self, requirement: Need, candidate: Pin) -> bool:
+        if candidate.package is None:
+            return requirement.optional
+        key = (requirement, candidate.package)
+        if key not in self._satisfied:
+            self._satisfied[key] = allows(*key)
+        return self._satisfied[key]
+
+    def get_dependencies(self, candidate: Pin) -> Iterator[Need]:
+        return self.needs_of(candidate)
+
+    def narrow_requirement_selection(
+        self,
+        identifiers: Iterable[Key],
+        resolutions: Any,
+        candidates: Any,
+        information: Any,
+        backtrack_causes: Sequence[Any],
+    ) -> Iterable[Key]:
+        listed = list(identifiers)
+        involved = itertools.chain.from_iterable(backtrack_causes)
+        causes = {self.identify(item) for item in involved if item is not None}
+        return [key for key in listed if key in causes] or listed
+
+    def get_preference(
+        self, identifier: Key, resolutions: Any, candidates: Any, information: Any, backtrack_causes: Any
+    ) -> Any:
+        """pip's order: links, exact pins, upper bounds, then the user's order. Mere limits come last."""
+        needs = [need for need, _ in information[identifier]]
+        operators = {each.operator for need in needs for each in need.specifier}
+        return (
+            all(need.optional for need in needs),
+            not any(need.link or need.exactly for need in needs),
+            not any(is_exact(need.specifier) for need in needs),
+            not operators & {"<", "<=", "~=", "=="},
+            self._order.get(identifier[0], len(self._request.requirements)),
+            not operators,
+            identifier,
+        )
+
+    # resolvelib's reporter interface
+
+    def rejecting_candidate(self, criterion: Any, candidate: Pin) -> None:
+        need = criterion.information[-1].requirement
+        if (package := candidate.package) and package.is_gpu and need.exactly is None:
+            why = f" ({need.why})" if need.why else ""
+            reason = f"it needs {need}{why}, which cannot be had"
+            self.rejections.setdefault(package.release, Rejection(package.release, "conflict", reason))
+
+
+def _by_name(requirements: Iterable[Wanted]) -> dict[str, list[Wanted]]:
+    grouped = defaultdict(list)
+    for wanted in requirements:
+        grouped[wanted.name].append(wanted)
+    return dict(grouped)

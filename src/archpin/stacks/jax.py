@@ -1,0 +1,141 @@
+"""JAX: the CUDA extra is a build of jax, and brings a plugin or, before 0.4.30, a CUDA jaxlib."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from archpin.compat import toolkits
+from archpin.compat.hardware import Seat
+from archpin.compat.rule import Status, Verdict, judge_runtime
+from archpin.requirements.model import Wanted
+from archpin.stacks.base import Context, Need, Release, Role, Stack, label_in, without_label
+from archpin.wheels.facts import Facts
+from archpin.wheels.metadata import Metadata
+
+PROJECTS = re.compile(r"jax|jaxlib|jax-cuda\d+-(plugin|pjrt)")
+#: Every spelling there has been: cuda, cuda12, cuda11_pip, cuda12_local, cuda11_cudnn86, cuda111.
+CUDA_EXTRA = re.compile(r"cuda(?:(?P<major>1\d)\d?)?(?:-(?:pip|(?P<local>local|cudnn\d+)))?")
+_OTHER_DEVICE = re.compile(r"cpu|tpu|rocm.*")
+
+#: The first release with a plugin, and the first without a CUDA jaxlib on the JAX page.
+_FIRST_PLUGIN, _ONLY_PLUGIN = Version("0.4.22"), Version("0.4.30")
+#: Until about this release, XLA takes the ptxas on PATH whatever its version (jax-ml/jax#18578).
+PATH_PTXAS_BEFORE = Version("0.4.24")
+
+
+def _typed_extras(context: Context) -> list[str]:
+    return [extra for wanted in context.typed if wanted.name == "jax" for extra in wanted.extras]
+
+
+def wants_cpu(context: Context) -> bool:
+    extras = _typed_extras(context)
+    return any(map(_OTHER_DEVICE.fullmatch, extras)) and not any(map(CUDA_EXTRA.fullmatch, extras))
+
+
+def _on_gpu(context: Context) -> bool:
+    return bool(context.seats) and not wants_cpu(context)
+
+
+class JaxStack(Stack):
+    def role(self, name: str) -> Role:
+        return "framework" if name == "jax" else "companion"
+
+    def major(self, release: Release) -> int | None:
+        match = re.match(r"cuda(1\d)", release.build)
+        return int(match[1]) if match else super().major(release)
+
+    def reads(self, release: Release, context: Context) -> bool:
+        return bool(context.seats) and release.name != "jax" and self.major(release) is not None
+
+    def judge(self, release: Release, facts: Facts | None, seat: Seat, context: Context) -> Verdict | None:
+        if release.name == "jax" and _on_gpu(context) and context.system != "linux":
+            return Verdict(Status.CANNOT, "JAX has CUDA wheels only for Linux, which includes WSL2")
+        if (major := self.major(release)) is None:
+            return None
+        if facts is not None:
+            return facts._replace(cuda=facts.cuda or (major,)).verdict(seat.gpu, seat.driver)
+        generation = toolkits.generations().get(seat.gpu.capability)
+        if generation and not generation.first[0] <= major <= (generation.last or (major,))[0]:
+            return Verdict(Status.CANNOT, f"the ptxas of CUDA {major} cannot compile for {seat.gpu}")
+        return judge_runtime((major,), seat.driver)
+
+    def builds(self, release: Release, facts: Facts | None, context: Context) -> list[str]:
+        if release.name != "jax" or not _on_gpu(context) or context.no_deps:
+            return [release.build]
+        matches = filter(None, map(CUDA_EXTRA.fullmatch, _typed_extras(context)))
+        if any(match["local"] for match in matches):
+            kinds = ["-local"]
+        else:
+            kinds = [""] * (release.version >= _FIRST_PLUGIN) + ["-pip"] * (release.version < _ONLY_PLUGIN)
+        # One past the table, so that tomorrow's plugin is tried. `extras` drops those that do not exist.
+        majors = range(toolkits.toolkits()[-1].cuda[0] + 1, 10, -1)
+        builds = [f"cuda{major}{kind}" for major in majors for kind in kinds]
+        label = context.kept["jaxlib"].local or "" if "jaxlib" in context.kept else ""
+
+        def is_kept(build: str) -> bool:
+            return f"jax-{build}-plugin" in context.kept or (
+                build.endswith("-pip") and label.startswith(build[:6])
+            )
+
+        return sorted(builds, key=lambda build: not is_kept(build))
+
+    def only_on_request(self, release: Release) -> bool:
+        return release.name == "jaxlib" and bool(release.build)
+
+    def translate(self, wanted: Wanted, context: Context, *, typed: bool) -> tuple[Wanted, str | None]:
+        if wanted.name == "jaxlib" and typed and not context.as_typed:
+            return wanted._replace(specifier=without_label(wanted.specifier)), None
+        if wanted.name != "jax" or not context.seats:
+            return wanted, None
+        chosen = [
+            match["major"] for match in map(CUDA_EXTRA.fullmatch, wanted.extras) if match and match["major"]
+        ]
+        left = tuple(extra for extra in wanted.extras if not CUDA_EXTRA.fullmatch(extra) and extra != "cpu")
+        keep = chosen and context.as_typed and _on_gpu(context) and not context.no_deps
+        return wanted._replace(extras=left), f"cuda{chosen[0]}(-.*)?" if keep else None
+
+    def extras(self, release: Release, metadata: Metadata) -> list[str] | None:
+        if release.name != "jax" or not release.build:
+            return []
+        offered = [canonicalize_name(extra) for extra in metadata.extras]
+        if release.build in offered:
+            return [release.build]
+        older = sorted(
+            extra for extra in offered if extra.startswith(release.build.replace("-local", "-cudnn"))
+        )
+        return [older[-1]] if older and release.build.endswith("-local") else None
+
+    def needs(self, release: Release, context: Context) -> Iterable[Need]:
+        if release.name == "jax" and release.build:
+            from_page = "-" in release.build and release.version < _ONLY_PLUGIN
+            # Its extra names this jaxlib too, but only after a build of jax's sdist.
+            series = f">={release.version.major}.{release.version.minor},<={release.version.public}"
+            if from_page:
+                yield Need(
+                    "jaxlib", SpecifierSet(series), build=f"{release.build[:6]}.*", why="from JAX's own page"
+                )
+            else:
+                yield Need("jaxlib", build="", optional=True, why="the plugin holds the CUDA code")
+        elif release.name.endswith("-plugin"):
+            same = SpecifierSet(f"=={release.version.base_version}")
+            yield Need("jaxlib", same, optional=True, why="jaxlib skips a plugin of another version")
+
+    def notes(self, release: Release, plan: Mapping[str, Release], context: Context) -> Iterable[str]:
+        if release.name != "jax" or not release.build:
+            return
+        if release.version < PATH_PTXAS_BEFORE:
+            yield (
+                f"jax {release.version} prefers a ptxas on PATH to the installed one, however old. "
+                "If there is one, put site-packages/nvidia/cuda_nvcc/bin first on PATH."
+            )
+        if release.build.endswith("-local"):
+            yield f"jax[{release.build}] uses this system's own CUDA and cuDNN, which were not checked."
+
+
+def asks_for_cuda_jaxlib(needs: Iterable[Need]) -> bool:
+    return any(need.build or label_in(need.specifier) for need in needs)

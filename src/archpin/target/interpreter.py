@@ -1,0 +1,108 @@
+"""Find the environment to act on, and ask its interpreter about itself."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from archpin.errors import UsageError
+from archpin.target import probe
+from archpin.target.python import Python
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: str
+    python: Python
+    prefix: Path
+    is_venv: bool
+    stdlib: Path
+    include: Path
+    #: Where installers put packages, and everywhere that imports look.
+    site_folders: tuple[Path, ...]
+    sys_path: tuple[Path, ...]
+
+    @property
+    def managed_by_system(self) -> bool:
+        """Whether PEP 668 forbids installing here."""
+        return not self.is_venv and (self.stdlib / "EXTERNALLY-MANAGED").is_file()
+
+
+def find(given: str | None) -> Interpreter:
+    """The interpreter at a path, in an environment's folder or on PATH. By default, the active one."""
+    executable = _locate(given) if given else _active()
+    if os.path.abspath(executable) == sys.executable and not os.environ.get("PYTHONPATH"):
+        # The same as the child would say, apart from the folder of the script that started this process.
+        data = probe.describe()
+        data["sys_path"] = [entry for entry in data["sys_path"] if entry != os.getcwd()]
+    else:
+        data = _ask(executable)
+    if data["implementation"] != "cpython":
+        raise UsageError(f"{executable} is not CPython, and GPU wheels are built for nothing else.")
+    paths = {name: Path(path) for name, path in data["paths"].items()}
+    return Interpreter(
+        data["executable"],
+        Python(tuple(data["version"]), data["platform"], data["free_threaded"], data["markers"]),
+        Path(data["prefix"]),
+        data["is_venv"],
+        paths["stdlib"],
+        paths["include"],
+        tuple(dict.fromkeys([paths["purelib"], paths["platlib"]])),
+        tuple(map(Path, dict.fromkeys(data["sys_path"]))),
+    )
+
+
+def _ask(executable: str) -> dict[str, Any]:
+    source = Path(probe.__file__).read_text("utf-8")
+    # With -c, a json.py or platform.py in the working folder would be imported in place of the real one.
+    program = f"import sys; sys.path[:] = filter(None, sys.path); __file__ = '/'; exec({source!r})"
+    try:
+        done = subprocess.run([executable, "-c", program], capture_output=True, timeout=60, check=True)
+        data: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
+        if tuple(data["version"]) >= (3, 8):
+            return data
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError):
+        pass
+    raise UsageError(f"{executable} is not a working Python 3.8 or newer.")
+
+
+def _inside(folder: Path) -> str | None:
+    names = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
+    return next((str(folder / name) for name in names if (folder / name).is_file()), None)
+
+
+def _locate(given: str) -> str:
+    path = Path(given).expanduser()
+    found = _inside(path) if path.is_dir() else shutil.which(str(path) if os.sep in given else given)
+    found = found or (shutil.which(f"python{given}") if given[0].isdigit() else None)
+    if not found:
+        raise UsageError(
+            f"No Python was found at {given}.", ["Give an interpreter, or a virtual environment's folder."]
+        )
+    return os.path.abspath(found)
+
+
+def _active() -> str:
+    own = Path(sys.prefix)
+    is_tool = (
+        any((own / name).exists() for name in ("pipx_metadata.json", "uv-receipt.toml"))
+        or "archive-v0" in own.parts
+    )
+    in_own_venv = sys.prefix != sys.base_prefix and not is_tool
+    # conda activates `base` in every shell, which says little about where packages should go.
+    conda = (
+        None
+        if in_own_venv and os.environ.get("CONDA_DEFAULT_ENV") == "base"
+        else os.environ.get("CONDA_PREFIX")
+    )
+    for prefix in filter(None, (os.environ.get("VIRTUAL_ENV"), conda)):
+        return sys.executable if Path(prefix) == own else _locate(prefix)
+    if not is_tool:
+        return sys.executable
+    return _inside(Path.cwd() / ".venv") or _locate("python" if shutil.which("python") else "python3")

@@ -1,0 +1,146 @@
+"""Detect this machine's GPUs and driver through NVML."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import pynvml
+
+from archpin.compat import toolkits
+from archpin.compat.hardware import Driver, Gpu, Machine, sm
+from archpin.errors import DriverError, UsageError
+from archpin.target import libcuda
+from archpin.target.names import gpu_named
+from archpin.target.visible import Device, visible
+
+T = TypeVar("T")
+
+_WSL_LIBRARY = "/usr/lib/wsl/lib/libnvidia-ml.so.1"
+_WSL_DEVICE = "/dev/dxg"
+_KERNEL_MODULE = "/proc/driver/nvidia/version"
+_NAME_IT = "To go on without it, name the GPU and driver: --gpu NAME --driver VERSION."
+_FAULTS = {
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: (
+        "The NVIDIA driver's libraries are installed, but its kernel module is not loaded.",
+        "If this machine has a GPU, reboot or reinstall the driver. If it has none, pass --gpu none.",
+    ),
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+        "The NVIDIA driver has a driver/library version mismatch, as after an upgrade.",
+        "Reboot. No wheel can fix this.",
+    ),
+}
+
+
+class Detection(NamedTuple):
+    machine: Machine
+    notes: list[str]
+    #: How many more GPUs there are, that CUDA_VISIBLE_DEVICES hides.
+    hidden: int = 0
+
+
+def detect() -> Detection:
+    """The GPUs that a program here can use. A driver that is there and fails raises `DriverError`."""
+    if os.path.exists(_WSL_LIBRARY):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(_WSL_LIBRARY)  # The binding loads by name only, and then finds this copy.
+    try:
+        pynvml.nvmlInit()
+        try:
+            return _query()
+        finally:
+            _optional(pynvml.nvmlShutdown)
+    except pynvml.NVMLError as error:
+        return _without_nvml(error)
+
+
+def _without_nvml(error: Any) -> Detection:
+    if error.value != pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH and (answer := libcuda.ask()):
+        return Detection(Machine(tuple(answer[0]), Driver(cuda=answer[1], windows=_windows_driver())), [])
+    if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+        if not os.path.exists(_KERNEL_MODULE):
+            return Detection(Machine((), Driver()), [])
+        problem = "The NVIDIA kernel module is loaded, but the driver's libraries are not here."
+        raise DriverError(problem, ["In a container, start it with --gpus all.", _NAME_IT])
+    general = (f"The NVIDIA driver does not answer: {error}.", "In a container, restart the container.")
+    message, hint = _FAULTS.get(error.value, general)
+    raise DriverError(message, [hint, _NAME_IT])
+
+
+def _windows_driver() -> bool:
+    return sys.platform == "win32" or os.path.exists(_WSL_DEVICE)
+
+
+def _optional(call: Callable[..., T], *arguments: object) -> T | None:
+    """Single calls fail on Jetson, in MIG mode and on old drivers. Under WSL2, R555 garbles names."""
+    try:
+        return call(*arguments)
+    except (pynvml.NVMLError, UnicodeDecodeError):
+        return None
+
+
+def _query() -> Detection:
+    devices, notes, failure = [], [], None
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            devices.append(_device(index))
+        except pynvml.NVMLError as error:
+            notes.append(f"GPU {index} does not answer ({error}), so it is left out.")
+            failure = error
+    if failure and not devices:
+        raise failure
+    usable = visible(devices, os.environ)
+    if failure and not usable and os.environ.get("CUDA_VISIBLE_DEVICES", "")[:1].isdigit():
+        usable = devices  # With a GPU missing, the indices no longer line up.
+    if len(usable) < len(devices):
+        notes.append(f"CUDA_VISIBLE_DEVICES hides {len(devices) - len(usable)} of {len(devices)} GPUs.")
+    gpus = tuple(device.gpu for device in usable)
+    return Detection(Machine(gpus, _driver(gpus, notes)), notes, len(devices) - len(usable))
+
+
+def _device(index: int) -> Device:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    name = _optional(pynvml.nvmlDeviceGetName, handle)
+    try:
+        capability = tuple(pynvml.nvmlDeviceGetCudaComputeCapability(handle))
+    except pynvml.NVMLError as error:
+        try:
+            capability = gpu_named(name or "").capability
+        except UsageError:
+            raise error from None
+        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+            raise
+    instances = []
+    if "MIG-" in os.environ.get("CUDA_VISIBLE_DEVICES", ""):
+        for slot in range(_optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
+            if instance := _optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot):
+                instances.append(_optional(pynvml.nvmlDeviceGetUUID, instance) or "")
+    uuid = _optional(pynvml.nvmlDeviceGetUUID, handle) or ""
+    return Device(Gpu(name or sm(capability), capability), uuid, tuple(instances))
+
+
+def _driver(gpus: tuple[Gpu, ...], notes: list[str]) -> Driver:
+    version = _optional(pynvml.nvmlSystemGetDriverVersion)
+    reported = _optional(pynvml.nvmlSystemGetCudaDriverVersion_v2) or _optional(
+        pynvml.nvmlSystemGetCudaDriverVersion
+    )
+    plain = Driver(
+        version if version and version.replace(".", "").isdigit() else None, windows=_windows_driver()
+    )
+    if not reported:
+        return plain
+    driver = plain._replace(cuda=libcuda.cuda_level(reported))
+    known = {kit.branch for kit in toolkits.toolkits()}
+    ordinary = gpus and not any(toolkits.is_tegra(gpu.capability) for gpu in gpus)
+    if ordinary and plain.version and toolkits.number(plain.version)[0] in known:
+        # A level above the branch's own comes from a forward-compatibility libcuda, which GeForce refuses.
+        if (driver.level or ()) > (plain.level or ()) and not libcuda.ask():
+            notes.append(
+                "A forward-compatibility libcuda is first on the library path and does not start here."
+            )
+            return plain
+    return driver

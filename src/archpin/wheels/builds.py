@@ -1,0 +1,111 @@
+"""Metadata for what is not a wheel: sdists, folders and VCS checkouts. pip builds it where it is not static."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import tarfile
+from pathlib import Path
+from typing import NamedTuple
+
+from archpin import limits
+from archpin.children import Children
+from archpin.events import Event
+from archpin.files import read_toml
+from archpin.index import urls
+from archpin.index.pages import File, parse_version
+from archpin.requirements.model import Link
+from archpin.tasks import Once
+from archpin.wheels.metadata import Metadata, header_fields
+
+
+class Described(NamedTuple):
+    metadata: Metadata
+    #: The commit that a VCS link stood for.
+    commit: str | None = None
+
+
+class Builder:
+    def __init__(self, children: Children) -> None:
+        self.children = children
+        self._client = children.client
+        self.sdist: Once[File, Metadata] = Once(self._sdist)
+        self.source: Once[Link, Described] = Once(self._source)
+
+    def _sdist(self, file: File) -> Metadata:
+        python = self.children.interpreter.python
+        key = f"{file.sha256} {python.series} {python.platform}"  # setup.py may look at both.
+        if file.sha256 and (saved := self._client.cache.get_json("sdists-1", key)):
+            return Metadata.from_json(saved)
+        path = self._client.download(file).path
+        metadata = _static_sdist(path) or self._build(path.as_uri(), file.filename).metadata
+        if file.sha256:
+            self._client.cache.put_json("sdists-1", key, metadata)
+        return metadata
+
+    def _source(self, link: Link) -> Described:
+        path = None if link.fragment("subdirectory") else urls.local_path(link.url.partition("#")[0])
+        if path and (metadata := _static_folder(path)):
+            return Described(metadata)
+        return self._build(urls.public(link.url), urls.public(link.url))
+
+    def _build(self, url: str, shown: str) -> Described:
+        self._client.progress(Event("step", f"Asking pip for the metadata of {shown}"))
+        children = self.children
+        report = children.scratch_file("report.json", "")
+        arguments = [
+            "install",
+            "--dry-run",
+            "--no-deps",
+            "--ignore-installed",
+            "--ignore-requires-python",
+            "--quiet",
+        ]
+        arguments += ["--no-build-isolation"] * (not children.build_isolation)
+        children.pip(
+            [*arguments, "--report", str(report), url], f"to get the metadata of {shown}", anywhere=True
+        )
+        item = json.loads(report.read_bytes())["install"][0]
+        fields = {
+            key.replace("_", "-"): value if isinstance(value, list) else [value]
+            for key, value in item["metadata"].items()
+        }
+        return Described(
+            Metadata.from_fields(fields), item["download_info"].get("vcs_info", {}).get("commit_id")
+        )
+
+
+def _static_sdist(path: Path) -> Metadata | None:
+    """PKG-INFO, where PEP 643 says that it can be trusted."""
+    with contextlib.suppress(tarfile.TarError, OSError, EOFError), tarfile.open(path) as archive:
+        for member in archive:
+            if member.offset > limits.INFLATED_BYTES:
+                break
+            if (
+                member.name.partition("/")[2] == "PKG-INFO"
+                and member.isfile()
+                and (stream := archive.extractfile(member))
+            ):
+                fields = header_fields(stream.read(limits.METADATA_BYTES))
+                version = parse_version("".join(fields["metadata-version"]))
+                dynamic = {"requires-dist", "provides-extra"} & {name.lower() for name in fields["dynamic"]}
+                return (
+                    Metadata.from_fields(fields)
+                    if version and version.release >= (2, 2) and not dynamic
+                    else None
+                )
+    return None
+
+
+def _static_folder(folder: Path) -> Metadata | None:
+    if not (folder / "pyproject.toml").is_file():
+        return None
+    project = read_toml(folder / "pyproject.toml").get("project", {})
+    if (
+        not {"name", "version"} <= project.keys()
+        or project.get("dynamic")
+        or project.get("optional-dependencies")
+    ):
+        return None
+    requires = tuple(project.get("dependencies", ()))
+    return Metadata(project["name"], project["version"], project.get("requires-python", ""), requires)
