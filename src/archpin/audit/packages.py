@@ -90,9 +90,7 @@ def one_cuda(scene: Scene) -> Iterator[Finding]:
             continue
         major = max(package.majors)
         runtimes = (each for each in scene.packages.values() if each.name.startswith("nvidia-cuda-runtime"))
-        if rules.insists_on_major(package.release, package.facts) and not any(
-            major in each.majors for each in runtimes
-        ):
+        if not any(major in each.majors for each in runtimes):
             message = f"{package} is built for CUDA {major} and {anchor} for CUDA {max(anchor.majors)}, so it will not find its libraries."
             yield scene.fault(name, message, "torch")
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
-import ssl
 import threading
 import time
 import warnings
@@ -16,17 +14,16 @@ from urllib.parse import urljoin, urlsplit
 
 import requests
 import urllib3
-from requests.adapters import HTTPAdapter
 
 from archpin import __version__, limits
-from archpin.errors import FetchError, UsageError
+from archpin.errors import FetchError
 from archpin.index import urls
+from archpin.index.connections import Adapter
 from archpin.index.settings import Network
 from archpin.tasks import Once
 
 T = TypeVar("T")
 
-CONNECTIONS = 32
 _PASSING = {408, 425, 429, 500, 502, 503, 504, 520, 522, 524, 527}
 _REDIRECTS = 10
 _LONGEST_PAUSE = 60
@@ -42,52 +39,11 @@ class RetryableError(Exception):
         self.pause = pause
 
 
-class _Adapter(HTTPAdapter):
-    """Loads the trusted certificates once, not for each connection."""
-
-    def __init__(self, network: Network) -> None:
-        self._context: Once[None, ssl.SSLContext] = Once(lambda _: _tls_context(network))
-        super().__init__(pool_connections=16, pool_maxsize=CONNECTIONS)
-
-    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
-        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
-        if verify and host["scheme"] == "https":
-            return host, {"ssl_context": self._context(None), "cert_reqs": "CERT_REQUIRED"}
-        return host, pool
-
-    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
-        if not verify:
-            super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
-
-
-def ca_bundle(network: Network) -> str | None:
-    return network.cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
-
-
-def _tls_context(network: Network) -> ssl.SSLContext:
-    bundle = ca_bundle(network)
-    try:
-        if bundle:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
-        else:
-            import truststore
-
-            context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            context.load_verify_locations(requests.certs.where())  # type: ignore[attr-defined]
-        if network.client_cert:
-            context.load_cert_chain(network.client_cert)
-    except OSError as error:
-        names = " or ".join(filter(None, (bundle, network.client_cert)))
-        raise UsageError(f"Cannot load the certificates in {names}: {error.strerror}.") from None
-    return context
-
-
 class Http:
     def __init__(self, network: Network, credentials: Mapping[urls.Origin, tuple[str, str]]) -> None:
         self._network = network
         self._credentials = credentials
-        self._adapter = _Adapter(network)
+        self._adapter = Adapter(network)
         self._routes = Once(self._route)
         self._closed = threading.Event()
         self.received = 0

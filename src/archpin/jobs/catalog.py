@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from archpin.errors import FetchError
 from archpin.events import Event
@@ -19,7 +19,7 @@ from archpin.wheels.catalog import Catalog, Entry, render
 from archpin.wheels.reader import WheelReader
 
 #: Tags for CPython 3.8 and newer, or for any Python 3.
-_PYTHONS = re.compile(r"(py2\.)?py3|cp3([89]|\d\d)|cp3\d-abi3")
+_PYTHONS = re.compile(r"(py2\.)?py3|cp3([89]|\d\d)-(cp\d+t?|abi3|none)-|cp3\d-abi3")
 
 
 class Built(NamedTuple):
@@ -36,6 +36,7 @@ def build(
     """Bring each project's file in `folder` up to date. Entries from an index that is off are kept."""
     settings = table("packages")["catalog"]
     platform = re.compile(platforms or settings["platforms"])
+    popular = settings["popular"]
     catalog = Catalog(folder)
     reader = WheelReader(client, catalog)
 
@@ -46,9 +47,10 @@ def build(
         entries = {
             sha256: entry for sha256 in catalog.hashes(project) if (entry := catalog.entry(project, sha256))
         }
-        missing = {
-            file.sha256: file for file in _wheels(finder, project, wanted) if file.sha256 not in entries
-        }
+        files = _wheels(finder, project, wanted)
+        if project in popular["projects"]:
+            files = _recent(files, popular)
+        missing = {file.sha256: file for file in files if file.sha256 not in entries}
         client.progress(Event("step", f"{project}: {len(entries)} catalogued, {len(missing)} to read"))
         failures = []
 
@@ -63,7 +65,13 @@ def build(
             write_all({folder / f"{project}.json": render(entries)})
         return Built(project, len(entries), len(missing) - len(failures), sorted(failures))
 
-    return [update(project) for project in projects or settings["projects"]]
+    return [update(project) for project in projects or (*settings["projects"], *popular["projects"])]
+
+
+def _recent(files: list[File], popular: Mapping[str, Any]) -> list[File]:
+    files = [file for file in files if re.search(popular["wheels"], file.filename)]
+    newest = sorted({file.version for file in files})[-popular["releases"] :]
+    return [file for file in files if file.version in newest]
 
 
 def _wheels(finder: Finder, project: str, wanted: Callable[[str], bool]) -> list[File]:

@@ -203,7 +203,9 @@ class Editor:
             return value
         listed = [*extras, *filter(None, [pin.extra])]
         source = (
-            self._index(("tool", "poetry", "source"), pin, {"priority": "explicit"}) if pin.index_url else None
+            self._index(("tool", "poetry", "source"), pin, {"priority": "explicit"})
+            if pin.index_url
+            else None
         )
         return _without_none(
             value | {"version": str(pin.version), "extras": listed or None, "source": source}

@@ -55,7 +55,7 @@ class Candidates:
     ) -> None:
         """`near` holds the version limits that --relax lifted, to stay close to."""
         self._sources, self._request, self._context, self._near = sources, request, context, near
-        self._judge = Judge(sources, request, context)
+        self._judge = Judge(sources, request, context, lambda need: self.outcomes("torch", [need]))
         self._hashes = {
             each.name: set(each.hashes)
             for each in (*request.constraints, *request.requirements)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from archpin.compat.rule import Status, Verdict
@@ -11,9 +12,10 @@ from archpin.requirements.model import Link
 from archpin.resolver.model import Package, Rejection, Request
 from archpin.resolver.sources import Sources, dependency
 from archpin.stacks import rules
-from archpin.stacks.base import Context, Release
+from archpin.stacks.base import Context, Need, Release
 from archpin.target.installed import Installed
 from archpin.tasks import Once
+from archpin.wheels.reader import is_native
 
 Outcome = Package | Rejection
 
@@ -23,7 +25,15 @@ def release_of(name: str, file: File) -> Release:
 
 
 class Judge:
-    def __init__(self, sources: Sources, request: Request, context: Context) -> None:
+    def __init__(
+        self,
+        sources: Sources,
+        request: Request,
+        context: Context,
+        torches: Callable[[Need], Iterator[Outcome]],
+    ) -> None:
+        """`torches` gives the outcomes for a need on torch."""
+        self._torches = torches if context.seats and not (request.no_deps or request.overrides) else None
         self._sources, self._python, self._context = sources, request.python, context
         self.file: Once[tuple[str, File], list[Outcome]] = Once(
             lambda key: self.package(Package(release_of(*key), key[1]))
@@ -43,7 +53,14 @@ class Judge:
         if rejection := _refusal(release, rules.judge(release, None, context)) or self._unusable(package):
             return [rejection]
         stack = rules.stack_of(release.name)
-        facts = self._sources.facts(package) if rules.reads(release, context) else None
+        facts = None
+        if rules.reads(release, context) and not _is_sdist(package):
+            torch = self._torch_need(package)
+            if torch and (rejection := self._doomed(package, torch)):
+                return [rejection]
+            facts = self._sources.facts(package)
+            if facts and torch and facts.code:
+                facts = facts._replace(linked=True)  # An extension shares torch's CUDA runtime.
         outcomes: list[Outcome] = []
         for build in stack.builds(release, facts, context):
             built = release._replace(build=build)
@@ -54,6 +71,32 @@ class Judge:
                 _refusal(built, verdict) or replace(package, release=built, facts=facts, verdict=verdict)
             )
         return outcomes or [Rejection(release, "gpu", "it has no CUDA extra")]
+
+    def _torch_need(self, package: Package) -> Need | None:
+        lines = (line for line in self._sources.metadata(package).requires if line.startswith("torch"))
+        stated = (each for each in map(dependency, lines) if each and each.name == "torch" and not each.link)
+        return next(
+            (Need("torch", each.specifier) for each in stated if self._python.applies(each.marker)), None
+        )
+
+    def _doomed(self, package: Package, torch: Need) -> Rejection | None:
+        """A wheel that is tied to a torch which cannot run is not worth a read."""
+        tied = any(each.operator in ("==", "~=") for each in torch.specifier)
+        if (
+            not (self._torches and tied and package.file and is_native(package.file))
+            or package.name == "torch"
+        ):
+            return None
+        outcomes = []
+        for outcome in self._torches(torch):
+            if isinstance(outcome, Package):
+                return None
+            outcomes += [outcome] * (outcome.kind == "gpu")
+        return (
+            Rejection(package.release, "gpu", f"its torch cannot run: {outcomes[0].reason}")
+            if outcomes
+            else None
+        )
 
     def _unusable(self, package: Package) -> Rejection | None:
         """What pip would also refuse. An sdist is not built for this: its index speaks for it."""

@@ -120,29 +120,23 @@ class Neighbours:
     def disturbed(self, plan: Plan) -> Iterator[tuple[str, Need | None]]:
         """Each package outside the plan that it would break, with the need. None means another CUDA major."""
         changed = {package.name: package for package in plan.changes}
+        if not changed:
+            return
         leaving = {each.name for each in self.orphans(plan)}
-        bound = [
-            each.majors
-            for each in changed.values()
-            if each.majors and rules.insists_on_major(each.release, each.facts)
-        ]
-        for name in self.installed.keys() - plan.by_name.keys() - leaving if changed else ():
-            for need in (
-                *self.needs(name),
-                *(self.implied(name) if {"torch", "jaxlib", "numpy"} & changed.keys() else ()),
-            ):
-                if need.name in changed and not allows(need, changed[need.name]):
-                    if (
-                        need.name not in self.installed
-                        or allows(need, self.package(need.name))
-                        or rules.is_gpu_name(name)
-                    ):
-                        yield name, need
-            if (
-                bound
-                and self._context.seats
-                and (name.endswith("-plugin") or not rules.is_brought_along(name))
-            ):
-                package = self.package(name)
-                if package.majors and rules.insists_on_major(package.release, package.facts):
-                    yield from [(name, None)] * (not all(package.majors & majors for majors in bound))
+        bound = [package.majors for package in changed.values() if package.majors and self._context.seats]
+        for name in self.installed.keys() - plan.by_name.keys() - leaving:
+            for need in (*self.needs(name), *self.implied(name)):
+                if need.name in changed and not allows(need, changed[need.name]) and self._counts(name, need):
+                    yield name, need
+            if bound and (name.endswith("-plugin") or not rules.is_brought_along(name)):
+                own = self.package(name).majors
+                if own and not all(own & majors for majors in bound):
+                    yield name, None
+
+    def _counts(self, name: str, need: Need) -> bool:
+        """A need that was already unmet is not the plan's business, unless it ties GPU packages together."""
+        return (
+            need.name not in self.installed
+            or rules.is_gpu_name(name)
+            or allows(need, self.package(need.name))
+        )

@@ -33,12 +33,6 @@ class Pin(NamedTuple):
     package: Package | None
 
 
-class Major(NamedTuple):
-    number: int
-    #: Whether it also binds wheels that are not known to mind another major.
-    strict: bool = True
-
-
 class Provider(AbstractProvider[Need, Pin, Key], BaseReporter[Need, Pin, Key]):
     def __init__(
         self,
@@ -46,7 +40,7 @@ class Provider(AbstractProvider[Need, Pin, Key], BaseReporter[Need, Pin, Key]):
         request: Request,
         context: Context,
         candidates: Candidates,
-        major: Major | None,
+        major: int | None,
     ) -> None:
         self._sources, self._request, self._context = sources, request, context
         self._candidates, self._major = candidates, major
@@ -141,22 +135,24 @@ class Provider(AbstractProvider[Need, Pin, Key], BaseReporter[Need, Pin, Key]):
                 return
 
     def _clash(self, package: Package) -> Rejection | None:
-        major = self._major
-        if not major or not package.majors or major.number in package.majors:
+        if not self._major or not package.majors or self._major in package.majors:
             return None
-        if not major.strict and not rules.insists_on_major(package.release, package.facts):
-            return None
-        reason = f"it is built for CUDA {max(package.majors)}, and the rest for CUDA {major.number}"
+        reason = f"it is built for CUDA {max(package.majors)}, and the rest for CUDA {self._major}"
         return Rejection(package.release, "major", reason)
 
     def _packages(self, name: str, needs: list[Need]) -> Iterator[Package]:
         clashed = False
         for outcome in self._candidates.outcomes(name, needs):
-            rejection = outcome if isinstance(outcome, Rejection) else self._clash(outcome)
-            if rejection:
+            if isinstance(outcome, Rejection):
+                self.rejections.setdefault(outcome.release, outcome)
+            elif rejection := self._clash(outcome):
                 self.rejections.setdefault(rejection.release, rejection)
-                clashed |= rejection.kind == "major"
-            elif isinstance(outcome, Package) and (not clashed or outcome.verdict or rules.is_gpu_name(name)):
+                clashed = True
+                # With one build to a release, older releases will not have a newer CUDA.
+                in_order = outcome.version != self._context.kept.get(name) and not self._request.relax
+                if in_order and not rules.is_gpu_name(name) and max(outcome.majors) < (self._major or 0):
+                    return
+            elif not clashed or outcome.verdict or rules.is_gpu_name(name):
                 yield outcome
 
     # resolvelib's provider interface

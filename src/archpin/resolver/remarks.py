@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator
 
 from archpin.compat import toolkits
@@ -97,7 +96,6 @@ def notes(plan: Plan, context: Context) -> Iterator[str]:
                 yield f"{package} is built from source, so its device code could not be checked."
         if context.allow_unsupported and (why := rules.floor(package.release, context.seats)):
             yield f"{package} is unsupported here: {why}."
-    yield from _mixed_majors(plan) if context.seats else ()
     if context.seats and "torch" in releases and torch.wants_cpu(context):
         yield "torch is a CPU build because you asked for +cpu."
     if context.seats and "jax" in releases and jax.wants_cpu(context):
@@ -146,17 +144,3 @@ def _corrections(wanted: Wanted, plan: Plan) -> Iterator[str]:
             and not chosen.release.build.startswith(f"cuda{match['major']}")
         ):
             yield f"Replaced {wanted} by {chosen}, which fits this machine."
-
-
-def _mixed_majors(plan: Plan) -> Iterator[str]:
-    bound = [
-        package for package in plan.packages if package.majors and not rules.is_brought_along(package.name)
-    ]
-    clashes = (
-        (one, other) for one, other in itertools.combinations(bound, 2) if not one.majors & other.majors
-    )
-    for one, other in itertools.islice(clashes, 1):
-        yield (
-            f"{one} is built for CUDA {max(one.majors)} and {other} for CUDA {max(other.majors)}. "
-            "No set with one CUDA major exists, and one of the two carries its own runtime."
-        )

@@ -15,7 +15,7 @@ from archpin.errors import NothingFitsError
 from archpin.requirements.model import Wanted
 from archpin.resolver.candidates import Candidates
 from archpin.resolver.model import Package, Plan, Rejection, Request
-from archpin.resolver.provider import Major, Pin, Provider
+from archpin.resolver.provider import Pin, Provider
 from archpin.resolver.sources import Sources, public
 from archpin.stacks import jax, rules
 from archpin.stacks.base import ANY, Context, Need, chosen_version, label_in, without_label
@@ -99,27 +99,22 @@ class Solver:
         context = context_for(request, self._sources.finder.settings.torch_variant, as_typed=as_typed)
         candidates = Candidates(self._sources, request, context, near)
 
-        def attempt(major: Major | None) -> Plan:
+        def attempt(major: int | None) -> Plan:
             return self._attempt(request, Provider(self._sources, request, context, candidates, major))
 
         free = attempt(None)
         bound = [package for package in free.packages if package.majors]
-        if not request.seats or _agree(bound):
+        if not request.seats or not bound or frozenset.intersection(*(each.majors for each in bound)):
             return free
-        insisting = [package for package in bound if rules.insists_on_major(package.release, package.facts)]
-        rejections = list(free.rejected)
-        for strict in (True, False):
-            if not strict and _agree(insisting):
-                return free
-            plans = []
-            for number in sorted({major for package in bound for major in package.majors}, reverse=True):
-                try:
-                    plans.append(attempt(Major(number, strict)))
-                except StuckError as error:
-                    rejections += error.rejections
-            if plans:
-                return max(plans, key=_merit)
-        raise StuckError([], rejections, insisting)
+        plans, rejections = [], list(free.rejected)
+        for major in sorted({major for package in bound for major in package.majors}, reverse=True):
+            try:
+                plans.append(attempt(major))
+            except StuckError as error:
+                rejections += error.rejections
+        if not plans:
+            raise StuckError([], rejections, bound)
+        return max(plans, key=_merit)
 
     def _attempt(self, request: Request, provider: Provider) -> Plan:
         try:
@@ -149,10 +144,6 @@ class Solver:
         notes = tuple(note for pin, note in provider.unknown_extras.items() if pin in reached)
         frozen = {name: tuple(listed) for name, listed in needs.items()}
         return Plan(request, tuple(packages), frozen, tuple(provider.rejections.values()), notes)
-
-
-def _agree(packages: list[Package]) -> bool:
-    return not packages or bool(frozenset.intersection(*(package.majors for package in packages)))
 
 
 def _merit(plan: Plan) -> Any:

@@ -140,11 +140,13 @@ def faults(release: Release, seats: tuple[Seat, ...]) -> Iterator[tuple[str, str
 
 
 def majors(release: Release, facts: Facts | None) -> frozenset[int]:
-    """The CUDA majors that it can share an environment with. Empty if any."""
-    named = stack_of(release.name).major(release)
+    """The CUDA majors that it can share an environment with. Empty if any.
+
+    A wheel that has its CUDA runtime inside it, and loads none of NVIDIA's libraries, does not mind.
+    """
+    stack = stack_of(release.name)
+    known = stack.role(release.name) != "other"
+    if not (known or per_major_template(release.name) or (facts and facts.linked)):
+        return frozenset()
+    named = stack.major(release)
     return frozenset([named]) if named else facts.majors if facts else frozenset()
-
-
-def insists_on_major(release: Release, facts: Facts | None) -> bool:
-    """Whether it is known to break beside another major: it loads NVIDIA's libraries, or shares their files."""
-    return stack_of(release.name).role(release.name) != "other" or bool(facts and facts.linked)

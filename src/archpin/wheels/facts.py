@@ -102,7 +102,9 @@ def conclude(survey: Survey) -> Facts:
         for each in kept
     )
     alternatives = per_cuda or (len(kept) > 1 and kept[0].width < 2)
-    return Facts(code, alternatives, cuda, linked=bool(links or stated), unsettled=survey.unsettled)
+    own_runtime = any("cudart" in sample.library for sample in survey.samples)
+    linked = bool(stated or (links and not own_runtime))
+    return Facts(code, alternatives, cuda, linked=linked, unsettled=survey.unsettled)
 
 
 @lru_cache(maxsize=1024)

@@ -19,6 +19,7 @@ _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")
 _PTX, _CUBIN = 1, 2
 _ZSTD, _ARCH_SUFFIX, _FAMILY_SUFFIX = 0x8000, 0x100000, 0x200000
 _LARGEST_HEADER = 1 << 16
+_LARGEST_STUB = 2048
 
 
 class Fatbin(NamedTuple):
@@ -74,6 +75,7 @@ def _read(cursor: _Cursor) -> Fatbin | None:
         return None
     cursor.skip(8)
     targets, isas, zstd = set(), [], False
+    whole = remaining
     while remaining >= _ENTRY.size:
         header = cursor.peek(_ENTRY.size)
         if header is None:
@@ -81,12 +83,21 @@ def _read(cursor: _Cursor) -> Fatbin | None:
         kind, header_size, payload_size, minor, major, arch, flags = _ENTRY.unpack(header)
         if not _ENTRY.size <= header_size <= _LARGEST_HEADER or header_size + payload_size > remaining:
             return None
+        if header_size + payload_size == whole and _is_stub(cursor, header_size, payload_size):
+            return None
         if kind in (_PTX, _CUBIN) and 10 <= arch < 1000:
             suffix = "a" if flags & _ARCH_SUFFIX else "f" if flags & _FAMILY_SUFFIX else ""
             targets.add(Target(kind == _PTX, divmod(arch, 10), suffix))
-            zstd |= bool(flags & _ZSTD)
+            # cuBLAS uses it only for Blackwell, whose drivers all read it.
+            zstd |= bool(flags & _ZSTD) and arch < 100
             if kind == _PTX:
                 isas.append((major, minor))
         cursor.skip(header_size + payload_size)
         remaining -= header_size + payload_size
     return Fatbin(tuple(sorted(targets)), max(isas, default=None), zstd) if targets else None
+
+
+def _is_stub(cursor: _Cursor, header_size: int, payload_size: int) -> bool:
+    """Device linking leaves a cubin with no kernel, for nvcc's default GPU. It says nothing of the library."""
+    entry = (payload_size <= _LARGEST_STUB and cursor.peek(header_size + payload_size)) or b""
+    return entry.startswith(b"\x7fELF", header_size) and b"\0.symtab\0" in entry and b".text." not in entry

@@ -19,8 +19,9 @@ from archpin.wheels.survey import LIBRARY, Survey
 
 #: Budgets count compressed bytes, and libraries compress to about a third.
 _PACKING = 3
-#: The names that a library links to are near its start.
-_HEAD = 8 * limits.MIB
+#: A library or a section of names up to this size is simply read.
+_SMALL = 16 * limits.MIB
+_CODE = b".nv_fatbin"
 
 
 class InstalledContents:
@@ -63,14 +64,16 @@ def file_chunks(path: Path, *, whole: bool) -> Iterator[tuple[int, bytes]]:
     done = 0
     with path.open("rb") as stream:
         size = os.fstat(stream.fileno()).st_size
-        spans = [(0, size)]
-        if not whole and size > _HEAD and (sections := elf.sections(stream)) is not None:
-            spans = [sections[name] for name in (b".dynstr", b".nv_fatbin") if name in sections]
-        for start, length in spans:
+        spans = {_CODE: (0, size)}
+        sections = elf.sections(stream) if size > _SMALL and not whole else None
+        # cuFFT has only a stub in that section, and its kernels among its data.
+        if sections is not None and not 0 < sections.get(_CODE, (0, 0))[1] < size // 1000:
+            names = (name for name in (b".dynstr", b".rodata") if sections.get(name, (0, size))[1] <= _SMALL)
+            spans = {name: sections[name] for name in (*names, _CODE) if name in sections}
+        for name, (start, length) in spans.items():
             stream.seek(start)
-            end = start + length
-            while chunk := stream.read(min(limits.MIB, end - stream.tell())):
-                done += len(chunk)
+            while chunk := stream.read(min(limits.MIB, start + length - stream.tell())):
+                done += len(chunk) if name == _CODE else 0
                 yield done, chunk
 
 

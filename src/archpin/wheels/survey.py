@@ -22,12 +22,14 @@ FORMAT = 1
 LIBRARY = re.compile(rb"\.(?:so(?:\.\d+)*|dll|pyd)")
 _VERSION_FILE = re.compile(rb"/version\.py")
 _TORCH_BINDINGS = re.compile(r"torch/lib/(libtorch_python\.so|torch_python\.dll)")
-#: What `torch.cuda.get_arch_list()` returns.
-_ARCH_LIST = re.compile(rb"\0((?:sm|compute)_\d{2,3}[af]?(?: (?:sm|compute)_\d{2,3}[af]?)*)\0")
+#: What `torch.cuda.get_arch_list()` returns. It ends with a NUL, and in torch 2.8 and 2.9 follows other text.
+_ARCH_LIST = re.compile(rb"((?:sm|compute)_\d{2,3}[af]?(?: (?:sm|compute)_\d{2,3}[af]?)*)\0")
 _CUDA_NAME = re.compile(r"cuda|cudnn|cublas|nvrtc|gpu", re.IGNORECASE)
 _CUDA_SIGNS = (MAGIC, b"libcudart", b"libcuda.so", b"__cudaRegisterFatBinary", b".nv_fatb")
 #: Libraries whose version is the CUDA major's, as Linux and Windows name them.
 _LINKED = re.compile(rb"(?:cudart|cublas|cublasLt|nvrtc)(?:(?:[-.][0-9a-f]{8})?\.so\.|64_)(1\d)")
+#: Past the table of linked names: a library that opens cuBLAS by name at run time, as CTranslate2 does.
+_OPENED = re.compile(rb"cublas(?:\.so\.|64_)(1\d)")
 
 _MOST_LIBRARIES = 24
 _SNIFF_BYTES = 96 * 1024
@@ -111,13 +113,17 @@ def _declared_targets(contents: Contents, bindings: Member) -> str:
         for match in _ARCH_LIST.finditer(window) if b"sm_" in window else ():
             if b" " in match[1]:
                 return match[1].decode()
-            lone = lone or match[1].decode()  # A build for one GPU, unless a list follows.
+            if not lone and window[match.start() - 1] == 0:
+                lone = match[1].decode()  # A build for one GPU, unless a list follows.
         previous = window[-512:]
     return lone
 
 
 def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
-    """Look into every library, and far into the largest. If that finds nothing, spend the rest."""
+    """Look into every library, and far into the largest.
+
+    If that finds no device code, and yet some library loads CUDA, spend the rest of the budget.
+    """
     left = limits.SURVEY_BYTES
     samples, unfinished = [], []
     for position, member in enumerate(libraries):
@@ -129,7 +135,7 @@ def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
         if not found.counts and spent >= budget and budget < member.size:
             unfinished.append(member)
     for member in reversed(unfinished[:]):
-        if left <= 0 or any(found.counts for found in samples):
+        if left <= 0 or not samples or any(found.counts for found in samples):
             break
         found, spent = sample(member.name, contents.stream(member, left))
         if found.counts:
@@ -151,6 +157,8 @@ def sample(library: str, stream: Iterable[tuple[int, bytes]], *, whole: bool = F
         seen = 0
         for spent, chunk in stream:
             if not links and seen < _LINK_TABLE_BYTES and (match := _LINKED.search(chunk)):
+                links = int(match[1])
+            elif not links and (match := _OPENED.search(chunk)):
                 links = int(match[1])
             seen += len(chunk)
             yield chunk
