@@ -31,9 +31,10 @@ class Driver(NamedTuple):
     assumed: bool = False
 
     @classmethod
-    def newest_for(cls, gpu: Gpu, *, windows: bool = False) -> Driver:
-        generation = toolkits.generations().get(gpu.capability)
-        last = generation.last_driver if generation else None
+    def newest_for(cls, *gpus: Gpu, windows: bool = False) -> Driver:
+        """The newest driver that can drive all of these."""
+        known = (toolkits.generations().get(gpu.capability) for gpu in gpus)
+        last = min((each.last_driver for each in known if each and each.last_driver), default=None)
         return cls(str(last) if last else None, windows=windows, assumed=True)
 
     @property
@@ -96,3 +97,14 @@ def seats(machines: tuple[Machine, ...]) -> tuple[Seat, ...]:
         for gpu in machine.gpus
     }
     return tuple(Seat(gpu, driver, shared) for (_, driver, shared), gpu in found.items())
+
+
+def alike(machines: tuple[Machine, ...]) -> list[tuple[Machine, ...]]:
+    """Group the machines that differ in nothing that a verdict depends on, oldest GPUs first."""
+    groups: dict[object, list[Machine]] = {}
+    for machine in sorted(machines, key=lambda machine: sorted(gpu.capability for gpu in machine.gpus)):
+        essence = frozenset(
+            (seat.gpu.capability, seat.driver.level, seat.shared) for seat in seats((machine,))
+        )
+        groups.setdefault(essence, []).append(machine)
+    return [tuple(group) for group in groups.values()]

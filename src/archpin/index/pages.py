@@ -73,6 +73,11 @@ class File:
         return self.filename.endswith(".whl")
 
     @property
+    def tags(self) -> str:
+        """Such as cp312-cp312-win_amd64. Empty for an sdist."""
+        return "-".join(self.filename[:-4].split("-")[-3:]) if self.is_wheel else ""
+
+    @property
     def yanked(self) -> bool:
         return bool(self.entry.get("yanked"))
 

@@ -15,7 +15,7 @@ from archpin.compat.hardware import Driver, Gpu, Seat, seats, sm
 from archpin.compat.rule import Status, Verdict, worst
 from archpin.compat.toolkits import Number
 from archpin.errors import NothingFitsError, UsageError
-from archpin.index.pages import File, split_filename
+from archpin.index.pages import File
 from archpin.jobs.session import Session
 from archpin.requirements.model import Wanted, parse_wanted
 from archpin.resolver.candidates import is_exact
@@ -88,9 +88,7 @@ def _builds(wanted: Wanted, python: Python, sources: Sources) -> Iterator[list[F
             for file in files
             if file.is_wheel and wanted.specifier.contains(file.version, prereleases=True)
         )
-        for file in sorted(
-            wheels, key=lambda file: (file.vendor, python.rank((split_filename(file.filename) or "")[2]) or 0)
-        ):
+        for file in sorted(wheels, key=lambda file: (file.vendor, python.rank(file.tags) or 0)):
             release = release_of(name, file)
             if is_exact(wanted.specifier) or not (file.yanked or version.is_prerelease):
                 if named or not rules.stack_of(name).only_on_request(release):

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from archpin.compat.rule import Status
 from archpin.index import urls
-from archpin.index.pages import File, split_filename
+from archpin.index.pages import File
 from archpin.requirements.model import Link
 from archpin.resolver.judging import Judge, Outcome, release_of
 from archpin.resolver.model import Package, Rejection, Request
@@ -152,7 +152,7 @@ class Candidates:
                 # The stable PyTorch index holds a few stray nightlies.
                 and (pinned or nightly or not (file.vendor and file.version.is_devrelease))
                 and request.python.accepts(file.requires_python)
-                and self._format_allowed(name, file)
+                and request.allows_format(name, file)
                 and (name not in self._hashes or not file.sha256 or file.sha256 in self._hashes[name])
                 and (build_named or not stack.only_on_request(release_of(name, file)))
             )
@@ -187,12 +187,6 @@ class Candidates:
             versions = _nearest_first(versions, near)
         return sorted(versions, key=lambda version: version != kept) if kept else versions
 
-    def _format_allowed(self, name: str, file: File) -> bool:
-        banned, other = self._request.only_binary, self._request.no_binary
-        if file.is_wheel:
-            banned, other = other, banned
-        return name not in banned and (":all:" not in banned or name in other)
-
     def _best_of_each_build(self, name: str, files: Iterable[File]) -> list[File]:
         python, stack = self._request.python, rules.stack_of(name)
         kept = self._context.kept.get(name)
@@ -204,7 +198,7 @@ class Candidates:
             return (
                 False,
                 file.yanked,
-                python.rank((split_filename(file.filename) or "")[2]) or 0,
+                python.rank(file.tags) or 0,
                 -int(number[1] if number else 0),
             )
 

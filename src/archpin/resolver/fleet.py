@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from archpin.compat.hardware import Machine, Seat, seats
+from archpin.compat.hardware import Machine, alike
 from archpin.resolver.model import Plan, Request
 from archpin.resolver.planner import finish, plan_for
 from archpin.resolver.solver import Solver, StuckError
@@ -17,12 +17,7 @@ _Kind = tuple[Machine, ...]
 
 def split(request: Request, sources: Sources) -> list[Plan]:
     """Each plan's request names the machines that it is for."""
-    alike: dict[frozenset[object], list[Machine]] = {}
-    for machine in sorted(
-        request.machines, key=lambda machine: sorted(gpu.capability for gpu in machine.gpus)
-    ):
-        alike.setdefault(frozenset(map(_essence, seats((machine,)))), []).append(machine)
-    kinds = [tuple(machines) for machines in alike.values()]
+    kinds = alike(request.machines)
     solved: dict[tuple[_Kind, ...], Plan | None] = {}
 
     def plan(group: tuple[_Kind, ...]) -> Plan | None:
@@ -50,7 +45,3 @@ def split(request: Request, sources: Sources) -> list[Plan]:
             plan_for(replace(request, machines=kind), sources)  # Raises, with the reason.
     fewest = next(found for most in range(1, len(kinds) + 1) for found in partitions(kinds, [], most))
     return [finish(each, sources) for each in map(plan, fewest) if each]
-
-
-def _essence(seat: Seat) -> object:
-    return seat.gpu.capability, seat.driver.level, seat.shared

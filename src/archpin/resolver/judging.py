@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from archpin.compat.rule import Status, Verdict
 from archpin.index.finder import variant_of
-from archpin.index.pages import File, parse_version, split_filename
+from archpin.index.pages import File, parse_version
 from archpin.requirements.model import Link
 from archpin.resolver.model import Package, Rejection, Request
 from archpin.resolver.sources import Sources, dependency
@@ -103,11 +103,7 @@ class Judge:
         release, python = package.release, self._python
         if _is_sdist(package):
             return None
-        if (
-            package.link
-            and package.file
-            and not python.fits((split_filename(package.file.filename) or "")[2])
-        ):
+        if package.link and package.file and not python.fits(package.file.tags):
             return Rejection(
                 release, "python", f"{package.file.filename} is not for {python} on {python.platform}"
             )

@@ -53,6 +53,13 @@ class Request:
     def seats(self) -> tuple[Seat, ...]:
         return seats(self.machines)
 
+    def allows_format(self, name: str, file: File) -> bool:
+        """Whether --only-binary and --no-binary let this file in."""
+        banned, other = (
+            (self.no_binary, self.only_binary) if file.is_wheel else (self.only_binary, self.no_binary)
+        )
+        return name not in banned and (":all:" not in banned or name in other)
+
     def upgrades(self, name: str) -> bool:
         return name in self.upgrade or "*" in self.upgrade
 
@@ -98,6 +105,8 @@ class Rejection(NamedTuple):
     kind: Literal["gpu", "floor", "major", "conflict", "python", "other"]
     reason: str
     evidence: str = ""
+    #: For a conflict, the package that it is over.
+    about: str = ""
 
 
 @dataclass(frozen=True)

@@ -223,11 +223,18 @@ class Provider(AbstractProvider[Need, Pin, Key], BaseReporter[Need, Pin, Key]):
     # resolvelib's reporter interface
 
     def rejecting_candidate(self, criterion: Any, candidate: Pin) -> None:
-        need = criterion.information[-1].requirement
-        if (package := candidate.package) and package.is_gpu and need.exactly is None:
-            why = f" ({need.why})" if need.why else ""
-            reason = f"it needs {need}{why}, which cannot be had"
-            self.rejections.setdefault(package.release, Rejection(package.release, "conflict", reason))
+        *others, (need, _) = criterion.information
+        if not (package := candidate.package) or need.exactly is not None:
+            return
+        limits = [(each, parent) for each, parent in others if each.specifier or each.build]
+        but = "which cannot be had"
+        if limits and not any(each.name == need.name for each in self.rejections):
+            other, parent = limits[-1]
+            but = f"but {f'{parent.package} needs' if parent else 'you asked for'} {other.explained}"
+        rejection = Rejection(
+            package.release, "conflict", f"it needs {need.explained}, {but}", about=need.name
+        )
+        self.rejections.setdefault(package.release, rejection)
 
 
 def _by_name(requirements: Iterable[Wanted]) -> dict[str, list[Wanted]]:

@@ -31,7 +31,10 @@ def relevant(plan: Plan) -> list[Rejection]:
             wanted = wanted and not (
                 rejection.reason == "it is a CPU build" and public(release.version) == public(chosen.version)
             )
-        if wanted and rejection.kind != "python":
+        ordinary = rejection.kind == "python" or (
+            rejection.kind == "conflict" and not (chosen and chosen.is_gpu)
+        )
+        if wanted and not ordinary:
             found.append(rejection)
     return found
 

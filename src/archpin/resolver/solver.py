@@ -53,9 +53,9 @@ def context_for(request: Request, variant: str | None, *, as_typed: bool = True)
 
 
 class Solver:
-    def __init__(self, sources: Sources, rounds: int = limits.RESOLVER_ROUNDS) -> None:
+    def __init__(self, sources: Sources, rounds: int | None = None) -> None:
         self._sources = sources
-        self._rounds = rounds
+        self._rounds = rounds or limits.RESOLVER_ROUNDS
 
     def solve(self, request: Request) -> Plan:
         """Change as little of the request as it takes: nothing, then builds, then with --relax versions."""
@@ -155,7 +155,7 @@ def _merit(plan: Plan) -> Any:
         for package in plan.packages
         if package.name in kept
         and not request.upgrades(package.name)
-        and not rules.is_brought_along(package.name)
+        and rules.stack_of(package.name).role(package.name) not in ("library", "tool")
     )
     names = [*(need.name for need in plan.needs[""]), "torch", "jax"]
     versions = [public(plan.by_name[name].version) for name in names if name in plan.by_name]

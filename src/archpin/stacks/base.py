@@ -53,6 +53,10 @@ class Need:
     #: Where it came from, if not from metadata.
     why: str = ""
 
+    @property
+    def explained(self) -> str:
+        return f"{self} ({self.why})" if self.why else str(self)
+
     def __str__(self) -> str:
         build = re.sub(r"\\d\+|\.\*|\(.*", "*", self.build or "")
         text = f"{self.name}{f'[{self.extra}]' if self.extra else ''}{self.specifier}"

@@ -74,7 +74,12 @@ class JaxStack(Stack):
             kinds = [""] * (release.version >= _FIRST_PLUGIN) + ["-pip"] * (release.version < _ONLY_PLUGIN)
         # One past the table, so that tomorrow's plugin is tried. `extras` drops those that do not exist.
         majors = range(toolkits.toolkits()[-1].cuda[0] + 1, 10, -1)
-        builds = [f"cuda{major}{kind}" for major in majors for kind in kinds]
+        builds = [
+            f"cuda{major}{kind}"
+            for major in majors
+            for kind in kinds
+            if major <= 12 or release.version >= _ONLY_PLUGIN
+        ]
         label = context.kept["jaxlib"].local or "" if "jaxlib" in context.kept else ""
 
         def is_kept(build: str) -> bool:

@@ -61,7 +61,7 @@ def from_json(data: Any, where: str) -> Machine:
         assumed = bool(data.get("driver_assumed")) or bool(gpus and not (version or cuda))
         driver = Driver(version, cuda, bool(data.get("windows_driver")), assumed)
         if assumed and gpus and not version:
-            driver = Driver.newest_for(min(gpus, key=lambda gpu: gpu.capability), windows=driver.windows)
+            driver = Driver.newest_for(*gpus, windows=driver.windows)
         return Machine(gpus, driver, _line(data.get("name", "")), _line(data.get("platform", "")))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else "a value has the wrong form"
@@ -116,7 +116,7 @@ def _nvidia_smi(text: str) -> Iterator[Machine]:
                     gpus, Driver(driver_version(version[1]), number(cuda[1]) if cuda else None, windows)
                 )
             else:
-                yield Machine(gpus, Driver.newest_for(min(gpus, key=lambda gpu: gpu.capability)))
+                yield Machine(gpus, Driver.newest_for(*gpus))
     if not found:
         yield from _query_rows(text)
 
@@ -151,8 +151,7 @@ def _query_rows(text: str) -> Iterator[Machine]:
         version = row.get("driver_version")
         by_driver.setdefault(driver_version(version) if version else None, []).append(gpu)
     for version, gpus in by_driver.items():
-        oldest = min(gpus, key=lambda gpu: gpu.capability)
-        yield Machine(tuple(gpus), Driver(version) if version else Driver.newest_for(oldest))
+        yield Machine(tuple(gpus), Driver(version) if version else Driver.newest_for(*gpus))
 
 
 def _column(cell: str) -> str:

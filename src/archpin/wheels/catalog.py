@@ -24,8 +24,8 @@ class Entry(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, folder: Path = SHIPPED) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder or SHIPPED
         self._projects = Once(self._load)
 
     def lookup(self, project: str, file: File) -> Entry | None:

@@ -108,19 +108,24 @@ def conclude(survey: Survey) -> Facts:
 
 
 @lru_cache(maxsize=1024)
-def _width(spelled: str) -> int:
-    return len({each.capability[0] for each in parse_targets(spelled) if not each.ptx and not each.suffix})
+def _generations(spelled: str) -> frozenset[int]:
+    return frozenset(
+        each.capability[0] for each in parse_targets(spelled) if not each.ptx and not each.suffix
+    )
 
 
 def _library(sample: Sample) -> _Library:
-    width = max(map(_width, sample.counts))
+    width = max(len(_generations(spelled)) for spelled in sample.counts)
     if width < 2:
         return _Library(sample, parse_targets(" ".join(sample.counts)), width, True)
-    widest = {spelled: count for spelled, count in sample.counts.items() if _width(spelled) == width}
+    widest = {
+        spelled: count for spelled, count in sample.counts.items() if len(_generations(spelled)) == width
+    }
     commonest = max(widest, key=lambda spelled: (widest[spelled], len(spelled)))
-    return _Library(
-        sample, parse_targets(commonest), width, 2 * sum(widest.values()) >= sum(sample.counts.values())
-    )
+    # Some projects compile the same kernels separately for older and newer generations.
+    apart = [spelled for spelled in widest if not _generations(spelled) & _generations(commonest)]
+    uniform = 2 * sum(widest.values()) >= sum(sample.counts.values())
+    return _Library(sample, parse_targets(" ".join([commonest, *apart])), width, uniform)
 
 
 def _ordinary(libraries: list[_Library]) -> list[_Library]:

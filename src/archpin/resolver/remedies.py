@@ -1,0 +1,105 @@
+"""When nothing fits: find what would work, by trying it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from archpin.compat.hardware import Driver, Machine, alike, seats
+from archpin.errors import ArchpinError
+from archpin.resolver.model import Plan, Request
+from archpin.resolver.solver import Solver, StuckError
+from archpin.resolver.sources import Sources
+from archpin.stacks.base import without_label
+from archpin.target.python import Python
+
+_ROUNDS = 1500
+_NEWEST_PYTHON = 15
+
+Attempt = Callable[[Request], Plan | None]
+
+
+def remedies(stuck: StuckError, request: Request, sources: Sources) -> Iterator[str]:
+    solver = Solver(sources, _ROUNDS)
+    kinds = {each.kind for each in stuck.rejections}
+    hardware = bool("gpu" in kinds or stuck.mixed)
+
+    def attempt(changed: Request) -> Plan | None:
+        with contextlib.suppress(StuckError, ArchpinError):
+            return solver.solve(changed)
+        return None
+
+    if "floor" in kinds:
+        yield "--allow-unsupported, which goes on with the best stack there is. Parts of it may not work"
+        return
+    if request.held & {need.name for need, _ in stuck.causes}:
+        yield "a virtual environment of your own: python -m venv .venv"
+        return
+    if request.locked:
+        yield "locking again for this machine, or for all of them with several --gpu or --machine options"
+    elif hardware and not request.relax:
+        yield from _other_versions(request, attempt)
+    if hardware:
+        yield from _newer_driver(request, attempt)
+    if request.locked:
+        return
+    apart = list(_apart(request, attempt)) if hardware and len(request.seats) > 1 else []
+    yield from apart or _other_python(request, attempt)
+
+
+def _other_versions(request: Request, attempt: Attempt) -> Iterator[str]:
+    if not (plan := attempt(replace(request, relax=True))):
+        return
+    moved = {
+        f"{package.name}=={package.version}": None
+        for wanted in (*request.requirements, *request.constraints)
+        if (package := plan.by_name.get(wanted.name))
+        and not without_label(wanted.specifier).contains(package.version, prereleases=True)
+    }
+    pins = " ".join(list(moved)[:4]) or "other versions of NVIDIA's packages"
+    yield f"{pins}, the nearest that runs (--relax takes it)"
+
+
+def _newer_driver(request: Request, attempt: Attempt) -> Iterator[str]:
+    def updated(machine: Machine) -> Machine:
+        if machine.driver.assumed:
+            return machine
+        return machine._replace(driver=Driver.newest_for(*machine.gpus, windows=machine.driver.windows))
+
+    newest = tuple(map(updated, request.machines))
+    if seats(newest) != request.seats and (plan := attempt(replace(request, machines=newest))):
+        yield f"driver {plan.lowest_driver} or newer" if plan.lowest_driver else "a newer driver"
+
+
+def _apart(request: Request, attempt: Attempt) -> Iterator[str]:
+    """Name the fewest machines, or GPUs of one machine, that no set covers together."""
+    several = len(request.machines) > 1
+    first = request.machines[0]
+    units = [group[0] for group in alike(request.machines)]
+    if not several:
+        units = [first._replace(gpus=(seat.gpu,), name="") for seat in request.seats]
+    for unit in list(units):
+        rest = [other for other in units if other is not unit]
+        if rest and not attempt(replace(request, machines=tuple(rest))):
+            units = rest
+    names = [unit.name or str(unit.gpus[0]) for unit in units]
+    if len(units) == 1:
+        yield f"leaving out {names[0]}, which is the one that nothing fits"
+        return
+    for name, unit in zip(names, units, strict=True):
+        plan = attempt(replace(request, machines=(unit,)))
+        builds = [str(each) for each in plan.packages if each.name in ("torch", "jax")] if plan else []
+        yield f"for {name} alone: {', '.join(builds) or 'the request as it is'}"
+    how = "archpin lock --split writes a lock for each group" if several else "CUDA_VISIBLE_DEVICES hides one"
+    yield f"keeping {' and '.join(names)} apart, since they conflict: {how}"
+
+
+def _other_python(request: Request, attempt: Attempt) -> Iterator[str]:
+    python, own = request.python, request.python.version[1]
+    wheels_only = replace(request, installed={}, held=frozenset(), only_binary=frozenset([":all:"]))
+    for minor in sorted(set(range(8, _NEWEST_PYTHON)) - {own}, key=lambda each: (abs(each - own), -each)):
+        other = Python((3, minor, 99), python.platform, observed=python.observed)
+        if attempt(replace(wheels_only, python=other)):
+            yield str(other)
+            return

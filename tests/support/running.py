@@ -1,0 +1,73 @@
+"""Run archpin, pip and uv as a user would, and look at the result."""
+
+import json
+import subprocess
+import sys
+import venv
+from dataclasses import dataclass
+
+from uv import find_uv_bin
+
+ARCHPIN = [sys.executable, "-m", "archpin"]
+UV = [find_uv_bin(), "--no-config"]
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def versions(self):
+        assert self.code == 0, self.text
+        return {package["name"]: package["version"] for package in self.json["packages"]}
+
+
+def spawn(*command, **settings):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, stdin=subprocess.DEVNULL, **settings
+    )
+    return Ran(done.returncode, done.stdout, done.stderr)
+
+
+def succeed(*command, **settings):
+    ran = spawn(*command, **settings)
+    assert ran.code == 0, ran.text
+    return ran
+
+
+class Venv:
+    def __init__(self, path, python=None):
+        if python:
+            succeed(*UV, "venv", "--python", python, path)
+        else:
+            venv.create(path, symlinks=True)
+        self.path, self.python = path, path / "bin/python"
+        self.site = next(path.glob("lib/*/site-packages"))
+
+    def __str__(self):
+        return str(self.path)
+
+    @property
+    def versions(self):
+        stems = (info.name.removesuffix(".dist-info").split("-") for info in self.site.glob("*.dist-info"))
+        return {name.replace("_", "-").lower(): version for name, version in stems}
+
+    def pip(self, *arguments):
+        return succeed(sys.executable, "-m", "pip", "--python", self.python, *arguments)
+
+    def uv(self, *arguments):
+        return succeed(*UV, "pip", *arguments, "--python", self.python)
+
+    def put(self, index, *requirements):
+        """Install with no thought for the GPU, as other tools do."""
+        self.uv("install", "--default-index", index.simple, *requirements)

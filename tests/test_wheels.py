@@ -1,0 +1,142 @@
+"""Reading device code: fatbins, zip files, `inspect`, `matrix` and the catalog."""
+
+import io
+import random
+import re
+import zipfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from archpin import limits
+from archpin.compat.code import parse_targets
+from archpin.wheels import catalog
+from archpin.wheels.archive import Archive, BadArchiveError, read_small
+from archpin.wheels.fatbin import MAGIC, fatbins
+from tests.support.wheels import fatbin, library, torch_wheel, wheel
+
+spelled = st.lists(st.sampled_from(["sm_50", "sm_90a", "sm_100f", "sm_120", "compute_80"]), min_size=1).map(
+    " ".join
+)
+noise = st.binary(max_size=40).filter(lambda data: MAGIC[:1] not in data)
+
+
+@given(st.lists(st.tuples(noise, spelled), max_size=5), st.integers(1, 200))
+def test_fatbins_are_found_however_the_stream_is_cut(parts, size):
+    data = b"".join(gap + MAGIC + bytes(8) + fatbin(targets) for gap, targets in parts)
+    found = fatbins(data[at : at + size] for at in range(0, len(data), size))
+    assert [each.targets for each in found] == [parse_targets(targets) for _, targets in parts]
+
+
+@given(st.integers(0, 150), st.binary(min_size=1, max_size=8))
+def test_a_damaged_fatbin_is_not_an_error(at, junk):
+    data = fatbin("sm_80 compute_80")
+    assert len(list(fatbins([data[:at] + junk + data[at + len(junk) :]]))) <= 1
+
+
+def test_a_link_stub_is_no_device_code():
+    assert not list(fatbins([fatbin("sm_52", payload=b"\x7fELF\0.symtab\0.nv.info\0")]))
+    assert list(fatbins([fatbin("sm_52", payload=b"\x7fELF\0.symtab\0.text.add\0")]))
+
+
+class InMemory:
+    def __init__(self, data):
+        self.data, self.size = data, len(data)
+
+    def read(self, start, length):
+        return self.data[start : start + length]
+
+
+names = st.text("abé/.so1", min_size=1, max_size=12).filter(lambda name: not name.endswith("/"))
+
+
+@given(st.dictionaries(names, st.binary(max_size=300), min_size=1), st.sampled_from([0, 8]), st.booleans())
+def test_members_are_read_as_zipfile_wrote_them(members, method, wide):
+    buffer = io.BytesIO()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(zipfile, "ZIP64_LIMIT", 20 if wide else zipfile.ZIP64_LIMIT)
+        with zipfile.ZipFile(buffer, "w", method) as written:
+            for name, data in {"first": b"", **members, "last.so": b"x"}.items():
+                with written.open(name, "w", force_zip64=wide) as member:
+                    member.write(data)
+    archive = Archive(InMemory(buffer.getvalue()))
+    found = {member.name: read_small(archive, member, 1000) for member in archive.find(re.compile(rb"\.so"))}
+    assert found == {
+        name: data for name, data in {**members, "last.so": b"x"}.items() if name.endswith(".so")
+    }
+
+
+@given(st.integers(0, 900), st.binary(min_size=1, max_size=4))
+def test_a_damaged_zip_is_read_or_refused(at, junk):
+    data = wheel("a", "1", files={"a/b.so": b"code" * 20})[1]
+    try:
+        archive = Archive(InMemory(data[:at] + junk + data[at + len(junk) :]))
+        assert all(
+            read_small(archive, member, 10**6) in (b"code" * 20, b"")
+            for member in archive.find(re.compile(rb"b\.so"))
+        )
+    except BadArchiveError as error:
+        assert str(error)
+
+
+def test_a_torch_wheel_costs_two_percent_once(archpin, index):
+    bulk = random.Random(0).randbytes(24 * limits.MIB)
+    files = {"torch/lib/libtorch_cuda.so": bulk, "torch/version.py": "cuda = '14.1'\n"}
+    # In torch 2.8 and 2.9 the list follows other text directly.
+    files["torch/lib/libtorch_python.so"] = (
+        bulk[:100_000] + b"ipc_hsm_90 sm_130 compute_130\0" + bulk[:2_000_000]
+    )
+    index.add(wheel("torch", "3.0.0", files=files))
+    found = archpin("inspect torch --format json").json
+    assert (found["cuda"], found["targets"]) == ("14.1", ["sm_90", "sm_130", "compute_130"])
+    assert 0 < found["bytes_read"] < 0.02 * len(bulk)
+    assert archpin("inspect torch --format json").json["bytes_read"] == 0
+
+
+def test_inspects_a_local_wheel_a_url_and_a_library(archpin, index):
+    name, data = torch_wheel("2.7.1", "12.8", "75 120 compute_120", tag="cp312-cp312-win_amd64")
+    Path(name).write_bytes(data)
+    Path("kernels.dll").write_bytes(library("sm_75 sm_120 compute_120", (8, 7)))
+    for subject in (name, index.add((name, data), "whl/cu128"), "kernels.dll"):
+        found = archpin("inspect --format json", subject).json
+        assert (found["cuda"], found["targets"]) == ("12.8", ["sm_75", "sm_120", "compute_120"])
+    text = archpin("inspect kernels.dll --gpu P100").out
+    assert "Runs on     Turing (sm_75), Blackwell (sm_120 sm_121)" in text
+    assert "no code for Tesla P100 (sm_60)" in text
+
+
+def test_what_the_budget_does_not_settle_is_unknown(resolve, index, monkeypatch):
+    monkeypatch.setattr(limits, "SURVEY_BYTES", 300_000)
+    index.add(
+        wheel("deep-cuda", "1.0", files={"deep/k.so": random.Random(0).randbytes(900_000) + library("sm_90")})
+    )
+    ran = resolve("deep-cuda --gpu P100")
+    assert ran.json["packages"][0]["verdict"] == "unknown"
+    assert "unknown whether deep-cuda 1.0 runs" in ran.err
+
+
+def test_matrix_marks_the_users_gpu_within_80_columns(archpin, vendors):
+    lines = archpin("matrix torch jax --gpu 'GTX 1080' --driver 580").out.splitlines()
+    assert max(map(len, lines)) <= 80
+    assert "* 2.14.1+cu126    12.6    525   -   yes [yes] yes  yes  yes  yes  yes   -    -" in lines
+    assert "  2.16.0          13.2    580   -    -   [-]   -   yes  yes  yes  yes  yes  yes" in lines
+    assert {"jax-cuda12-plugin", "nvidia-cudnn-cu12"} <= set(lines)
+
+
+def test_the_catalog_is_incremental_and_saves_reads_without_changing_answers(
+    archpin, resolve, vendors, tmp_path, monkeypatch
+):
+    requests = ["torch torchvision --gpu P100", "jax --gpu V100", "torch --gpu H100 --driver 535"]
+    monkeypatch.setattr(catalog, "SHIPPED", tmp_path / "catalog")
+    without = [resolve(f"{request} --no-cache").json for request in requests]
+    build = "catalog build torch torchvision nvidia-cudnn-cu12 --no-cache --platforms linux"
+    assert archpin(build).code == 0
+    first = {path.name: path.read_bytes() for path in catalog.SHIPPED.iterdir()}
+    assert b"http" not in b"".join(first.values())
+    vendors.log.clear()
+    assert "of which 0 were read" in archpin(build).out
+    assert {path.name: path.read_bytes() for path in catalog.SHIPPED.iterdir()} == first
+    assert [resolve(f"{request} --no-cache").json for request in requests] == without
+    assert not vendors.requests(r"/(torch|torchvision|nvidia_cudnn_cu12)-[^/]*(cu\d+|\.\d+)-py3.*\.whl")
