@@ -1,11 +1,14 @@
 """Run archpin, pip and uv as a user would, and look at the result."""
 
 import json
+import shutil
 import subprocess
 import sys
 import venv
 from dataclasses import dataclass
+from pathlib import Path
 
+import pytest
 from uv import find_uv_bin
 
 ARCHPIN = [sys.executable, "-m", "archpin"]
@@ -71,3 +74,14 @@ class Venv:
     def put(self, index, *requirements):
         """Install with no thought for the GPU, as other tools do."""
         self.uv("install", "--default-index", index.simple, *requirements)
+
+
+def python(version):
+    """An interpreter of that version, from PATH or from pyenv. Skips the test if there is none."""
+    for found in (
+        shutil.which(f"python{version}"),
+        *Path.home().glob(f".pyenv/versions/{version}.*/bin/python"),
+    ):
+        if found and spawn(found, "-c", "").code == 0:
+            return str(found)
+    return pytest.skip(f"Python {version} is not installed")
