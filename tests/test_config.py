@@ -143,6 +143,7 @@ def test_a_pip_flag_that_is_not_supported_is_refused_by_name(archpin, flag):
     [
         ("torch=2.0", "r.txt:2: 'torch=2.0' is not a valid requirement"),
         ("--frobnicate", "r.txt:2"),
+        ("b @ file://[/p@v", "not a valid requirement"),
         ("./gone", "does not exist"),
         ("-r gone.txt", "Cannot read gone.txt"),
     ],

@@ -175,6 +175,13 @@ def test_saved_output_of_nvidia_smi_and_srun(text, expected):
     assert [(dotted(machine.gpus[0].capability), machine.driver.version) for machine in machines] == expected
 
 
+def test_a_broken_row_does_not_lose_its_driver_silently():
+    with pytest.raises(UsageError, match="fewer columns"):
+        profiles.parse(
+            "name, compute_cap, driver_version\nTesla V100\n, 7.0, 535.161.08\n", "node.csv", "node"
+        )
+
+
 def test_a_name_that_the_table_cut_too_short_is_refused(archpin):
     Path("node.txt").write_text(OLD_TABLE.replace("Tesla V100-SXM2...", "NVIDIA GeForce ..."), "utf-16")
     ran = archpin("resolve torch --machine node.txt")

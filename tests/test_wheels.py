@@ -15,7 +15,7 @@ from archpin.compat.code import parse_targets
 from archpin.wheels import catalog
 from archpin.wheels.archive import Archive, BadArchiveError, read_small
 from archpin.wheels.fatbin import MAGIC, fatbins
-from tests.support.wheels import fatbin, library, torch_wheel, wheel
+from tests.support.wheels import InMemory, fatbin, library, torch_wheel, wheel
 
 spelled = st.lists(st.sampled_from(["sm_50", "sm_90a", "sm_100f", "sm_120", "compute_80"]), min_size=1).map(
     " ".join
@@ -39,14 +39,6 @@ def test_a_damaged_fatbin_is_not_an_error(at, junk):
 def test_a_link_stub_is_no_device_code():
     assert not list(fatbins([fatbin("sm_52", payload=b"\x7fELF\0.symtab\0.nv.info\0")]))
     assert list(fatbins([fatbin("sm_52", payload=b"\x7fELF\0.symtab\0.text.add\0")]))
-
-
-class InMemory:
-    def __init__(self, data):
-        self.data, self.size = data, len(data)
-
-    def read(self, start, length):
-        return self.data[start : start + length]
 
 
 names = st.text("abé/.so1", min_size=1, max_size=12).filter(lambda name: not name.endswith("/"))

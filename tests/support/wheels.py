@@ -104,3 +104,13 @@ def sdist(name, version, requires=()):
             info.size = len(text.encode())
             archive.addfile(info, io.BytesIO(text.encode()))
     return f"{name}-{version}.tar.gz", buffer.getvalue()
+
+
+class InMemory:
+    """Bytes for an `Archive` to read."""
+
+    def __init__(self, data):
+        self.data, self.size = data, len(data)
+
+    def read(self, start, length):
+        return self.data[start : start + length]

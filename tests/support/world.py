@@ -31,14 +31,21 @@ def targets_of(row):
     return " ".join(cubins + [f"compute_{arch.replace('.', '')}" for arch in row["ptx"] or ()])
 
 
-def _torch_requires(version, variant):
-    major, minor = int(variant[2:-1]), version.minor if version.major > 1 else -1
+def _minor(version):
+    return Version(version).minor if version >= "2" else -1
+
+
+def cudnn_of(version, variant):
+    major, minor = int(variant[2:-1]), _minor(version)
     if major == 11:
-        cudnn = "8.7.0.84" if minor < 4 else "9.1.0.70"
-    elif major == 12:
-        cudnn = "8.9.7.29" if minor < 4 else "9.5.1.17" if minor < 8 and variant < "cu128" else "9.10.2.21"
-    else:
-        cudnn = "9.24.0.43"
+        return "8.7.0.84" if minor < 4 else "9.1.0.70"
+    if major == 12:
+        return "8.9.7.29" if minor < 4 else "9.5.1.17" if minor < 8 and variant < "cu128" else "9.10.2.21"
+    return "9.24.0.43"
+
+
+def _torch_requires(version, variant):
+    major, minor, cudnn = int(variant[2:-1]), _minor(version), cudnn_of(version, variant)
     needs = [f"nvidia-cudnn-cu{major}=={cudnn}"] if major >= 11 else []
     needs += [f"nvidia-cusparselt-cu{major}", f"nvidia-nccl-cu{major}"] if major >= 12 else []
     needs += [f"triton=={TRITON[max(each for each in TRITON if each <= minor)]}"] if minor >= 0 else []
@@ -57,7 +64,7 @@ def _add_torch(index):
         version, variant, windows = row["version"], row["variant"], row["platform"] == "win_amd64"
         if row["platform"] == "linux_aarch64":
             continue
-        build = (version, cuda_of(variant), targets_of(row), _torch_requires(Version(version), variant))
+        build = (version, cuda_of(variant), targets_of(row), _torch_requires(version, variant))
         index.add(torch_wheel(*build, tag="py3-none-win_amd64" if windows else None), f"whl/{variant}")
         if windows:
             continue

@@ -50,7 +50,11 @@ class File:
 
     @cached_property
     def url(self) -> str:
-        url = urljoin(self.page, urls.public(str(self.entry["url"]))).partition("#")[0]
+        try:
+            url = urljoin(self.page, urls.public(str(self.entry["url"]))).partition("#")[0]
+            urls.origin(url)
+        except ValueError:
+            raise FetchError(f"The link to {self.filename} is not a valid URL.") from None
         if self.page.startswith("http") and not url.startswith(("http:", "https:")):
             raise FetchError(f"{self.page} links to {url}, which is not a web address.")
         return re.sub(r"\s", lambda space: f"%{ord(space[0]):02X}", url)

@@ -41,7 +41,7 @@ def pin(sessions: Sequence[Session], paths: Sequence[Path], constraints: Path | 
     if constraints and len(paths) > 1:
         raise UsageError("--constraints takes its pins from one file.")
     pinned = [
-        (_pyproject if path.suffix == ".toml" else _requirements)(session, path)
+        (_pyproject if path.suffix.lower() == ".toml" else _requirements)(session, path)
         for session, path in zip(sessions, paths, strict=False)
     ]
     for _, _, edited in pinned:

@@ -267,7 +267,7 @@ class Session:
             inputs.requirements += [] if argument in projects else [parse_wanted(argument)]
         inputs.requirements += [parse_wanted(each, editable=True) for each in self.options.editables]
         for file in (*projects, *files):
-            if file.endswith(".toml"):
+            if file.lower().endswith(".toml"):
                 Project(Path(file), read_toml(Path(file)), self.python).read_into(inputs, self.selection)
             else:
                 reader.read(file)

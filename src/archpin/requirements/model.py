@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from packaging.markers import InvalidMarker, Marker
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.markers import Marker
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
@@ -72,19 +72,28 @@ def parse_wanted(text: str, where: str = "", base: Path | None = None, *, editab
     """Parse anything that `pip install` takes as a requirement. Paths are relative to `base`."""
     text = text.strip()
     try:
-        if (named := _NAMED_PATH.fullmatch(text)) is not None:
-            return _location(named[2], where, base, editable)._replace(**_identity(Requirement(named[1])))
-        if not _NAMED_URL.match(text) and (editable or _LOCATION.match(text)):
-            return _location(text, where, base, editable)
-        parsed = Requirement(text)
-    except (InvalidRequirement, InvalidMarker, RecursionError) as error:
-        reason = str(error).partition("\n")[0]
+        wanted = _parse(text, where, base, editable)
+        if wanted.link:
+            urls.origin(wanted.link.url)
+    except (ValueError, RecursionError) as error:
+        # A password that breaks the URL's syntax would also defeat redaction.
+        shown = re.sub(r"(?<=://).*@", "****@", text)[:200]
+        hints = [] if "://" in text else [str(error).partition("\n")[0]]
         raise UsageError(
-            f"{where + ': ' if where else ''}{text[:200]!r} is not a valid requirement.", [reason]
+            f"{where + ': ' if where else ''}{shown!r} is not a valid requirement.", hints
         ) from None
+    return wanted
+
+
+def _parse(text: str, where: str, base: Path | None, editable: bool) -> Wanted:
+    if named := _NAMED_PATH.fullmatch(text):
+        return _location(named[2], where, base, editable)._replace(**_identity(Requirement(named[1])))
+    if not _NAMED_URL.match(text) and (editable or _LOCATION.match(text)):
+        return _location(text, where, base, editable)
+    parsed = Requirement(text)
     link = Link(parsed.url, editable) if parsed.url else None
-    return Wanted("", parsed.specifier, marker=parsed.marker, link=link, where=where)._replace(
-        **_identity(parsed)
+    return Wanted(
+        specifier=parsed.specifier, marker=parsed.marker, link=link, where=where, **_identity(parsed)
     )
 
 

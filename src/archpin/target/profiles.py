@@ -51,7 +51,7 @@ def to_json(machine: Machine) -> dict[str, Any]:
 
 def from_json(data: Any, where: str) -> Machine:
     try:
-        if data.get("format", FORMAT) > FORMAT:
+        if float(data.get("format", FORMAT)) > FORMAT:
             raise UsageError(f"{where} was written by a newer archpin.", ["Upgrade archpin to read it."])
         gpus = tuple(
             Gpu(_line(gpu["name"]), gpu_named(str(gpu["capability"])).capability) for gpu in data["gpus"]
@@ -75,7 +75,8 @@ def _line(value: object) -> str:
 def parse(text: str, where: str, name: str) -> list[Machine]:
     """The machines in one file. `srun` leaves several profiles or tables one after another."""
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
-    text = re.sub(r"(?m)^ {0,8}\d{1,6}: ", "", text)  # srun --label
+    # srun's labels and messages, comments, and the fences of a paste.
+    text = re.sub(r"(?m)^(?: {0,8}\d{1,6}: |(?:srun:|```|#|//).*)", "", text)
     if text.lstrip().startswith(("{", "[")) and not _SMI.search(text):
         machines = [from_json(data, where) for data in _documents(text, where)]
     else:
@@ -126,32 +127,37 @@ def _query_rows(text: str) -> Iterator[Machine]:
     header: list[str] = []
     by_driver: dict[str | None, list[Gpu]] = {}
     for line in text.split("\n"):
-        if len(line) > 2000 or line.startswith(("#", "sep=")) or "nvidia-smi" in line:
+        if len(line) > 2000 or line.startswith("sep=") or "nvidia-smi" in line:
             continue
-        delimiter = next((each for each in "\t;" if each in line), ",")
+        delimiter = max(",;\t", key=line.count)
         cells = [
             cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
         ]
-        if {"name", "gpu_name", "compute_cap"} & {cell.lower() for cell in cells}:
-            header = [cell.lower().removeprefix("gpu_") for cell in cells]
+        titles = [cell.lower().replace(" ", "_").removeprefix("gpu_") for cell in cells]
+        if {"name", "compute_cap"} & set(titles):
+            header = titles
             continue
+        if header and any(cells) and len(cells) < len(header):
+            raise UsageError(f"the row {line!r} has fewer columns than the header.")
         row = (
             dict(zip(header, cells, strict=False))
             if header
             else {_column(cell): cell for cell in reversed(cells)}
         )
-        capability = row.get("compute_cap", "").replace(",", ".")
-        if re.fullmatch(r"\d{1,2}(\.\d)?", capability):
-            gpu = gpu_named(capability if "." in capability else f"{capability}.0")
-            gpu = gpu._replace(name=_line(row.get("name") or gpu.name))
-        elif row.get("name") and (header or "driver_version" in row):
-            gpu = gpu_named(row["name"])
-        else:
-            continue
-        version = row.get("driver_version")
-        by_driver.setdefault(driver_version(version) if version else None, []).append(gpu)
+        if gpu := _gpu_in(row, named=bool(header) or "driver_version" in row):
+            version = row.get("driver_version")
+            by_driver.setdefault(driver_version(version) if version else None, []).append(gpu)
     for version, gpus in by_driver.items():
         yield Machine(tuple(gpus), Driver(version) if version else Driver.newest_for(*gpus))
+
+
+def _gpu_in(row: dict[str, str], *, named: bool) -> Gpu | None:
+    """By its capability, else by its name if the row is sure to hold one."""
+    capability, name = row.get("compute_cap", "").replace(",", "."), row.get("name")
+    if re.fullmatch(r"\d{1,2}(\.\d)?", capability):
+        gpu = gpu_named(capability if "." in capability else f"{capability}.0")
+        return gpu._replace(name=_line(name or gpu.name))
+    return gpu_named(name) if name and named else None
 
 
 def _column(cell: str) -> str:
