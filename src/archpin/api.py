@@ -21,6 +21,7 @@ from archpin.jobs import install as installing
 from archpin.jobs import resolve as resolving
 from archpin.jobs import results
 from archpin.jobs.options import Options
+from archpin.jobs.proof import Proof, prove, settle
 from archpin.jobs.results import Checkup, Installation, Resolution
 from archpin.jobs.session import Session
 from archpin.target.installed import installed_in
@@ -105,17 +106,17 @@ def install(
     with Session(options, progress) as session:
         prepared = installing.prepare(session, dry_run=dry_run)
         if dry_run:
-            return results.installation(prepared.plan, prepared.remove, installing.Proof(), [])
+            return results.installation(prepared.plan, Proof(), [])
         restart_for = _change(session, prepared)
-        proof = installing.prove(session, prepared)
-        installing.settle(session, proof)
+        proof = prove(session, prepared)
+        settle(session, proof)
     if not proof.ok:
         problems = [f"{finding.message} Fix: {finding.fix}" for finding in proof.findings]
         raise ValidationError(
             "The packages were installed, and validation failed.",
             [*problems, f"To undo it: {installing.undo_command(session)}"],
         )
-    return results.installation(prepared.plan, prepared.remove, proof, restart_for)
+    return results.installation(prepared.plan, proof, restart_for)
 
 
 def check(
@@ -127,16 +128,20 @@ def check(
         if fix and (prepared := checking.prepare_fix(session, report)):
             _change(session, prepared)
             report = checking.check(session, static=static)
-            installing.settle(session, report.proof)
+            settle(session, report.proof)
         return results.checkup(report.proof)
 
 
 def _change(session: Session, prepared: installing.Prepared) -> list[str]:
     """Carry out the change. Gives the replaced packages that this process has imported."""
-    installed = installed_in(session.interpreter) if session.interpreter.prefix == Path(sys.prefix) else {}
+    installed = (
+        installed_in(session.targets.interpreter)
+        if session.targets.interpreter.prefix == Path(sys.prefix)
+        else {}
+    )
     replaced = [
         installed[name]
-        for name in (*(each.name for each in prepared.plan.changes), *prepared.remove)
+        for name in (*(each.name for each in prepared.plan.changes), *prepared.plan.remove)
         if name in installed
     ]
     loaded = [

@@ -72,6 +72,12 @@ def damaged(journal: Journal, installed: Mapping[str, Installed]) -> set[str]:
     return {each.name for each in present if not each.record or each.altered()}
 
 
+def interrupted(interpreter: Interpreter, installed: Mapping[str, Installed]) -> Journal | None:
+    """The change that began and did not end, if there is one."""
+    journal = load(interpreter)
+    return journal if journal and not journal.finished and not untouched(journal, installed) else None
+
+
 def untouched(journal: Journal, installed: Mapping[str, Installed]) -> bool:
     same = all(requirement_of(installed.get(name)) == earlier for name, earlier in journal.before.items())
     return same and not damaged(journal, installed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from archpin.apply import pylock, record
@@ -78,8 +79,8 @@ def _index_lines(plan: Plan, base: Path, settings: IndexSettings) -> list[str]:
 
 
 def versions_in_requirements(text: str) -> dict[str, Version]:
-    pins = re.findall(r"^([a-z0-9-]+)==(\S+)", text, re.MULTILINE)
-    return {name: version for name, spelled in pins if (version := parse_version(spelled))}
+    pins = re.findall(r"^([\w.-]+)(?:\[.*?\])?==([\w.+!]+)", text, re.MULTILINE)
+    return {canonicalize_name(name): version for name, spelled in pins if (version := parse_version(spelled))}
 
 
 def group_name(plan: Plan) -> str:

@@ -15,6 +15,8 @@ from archpin.resolver.model import Package, Plan
 from archpin.stacks import jax, rules
 from archpin.wheels.metadata import Metadata
 
+CONSTRAINTS_TITLE = "# Written by `archpin pin`."
+
 
 def pins_for(
     plan: Plan, settings: IndexSettings, metadata: Mapping[str, Metadata], hashes: Mapping[str, str | None]
@@ -100,7 +102,7 @@ def _caps(plan: Plan) -> Iterator[str]:
 def as_constraints(pins: Pins, header: str) -> str:
     """A file for `pip install -c`, which keeps a later install from replacing these builds."""
     lines = [
-        "# Written by `archpin pin`. Use it with `pip install -c`, or set PIP_CONSTRAINT and UV_CONSTRAINT to it.",
+        f"{CONSTRAINTS_TITLE} Use it with `pip install -c`, or in PIP_CONSTRAINT and UV_CONSTRAINT.",
         header,
         *(f"--find-links {url}" for url in pins.find_links),
         *(pin.spelled() for pin in pins.essential),

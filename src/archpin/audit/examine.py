@@ -18,6 +18,8 @@ from archpin.target.interpreter import Interpreter
 from archpin.validate.diagnosis import diagnose
 from archpin.validate.run import Result, exercise
 
+FRAMEWORKS = ("torch", "jax")
+
 
 def scene_of(
     interpreter: Interpreter,
@@ -59,7 +61,7 @@ def from_files(scene: Scene, *, thorough: bool) -> tuple[list[Finding], list[Res
 def by_training(scene: Scene, here: Machine, *, full: bool) -> Iterator[Result]:
     """Train on those of this machine's GPUs that are targets, or else on the CPU."""
     present = sorted({gpu.capability for gpu in here.gpus} & {seat.gpu.capability for seat in scene.seats})
-    for name in ("torch", "jax"):
+    for name in FRAMEWORKS:
         if name not in scene.packages:
             continue
         capabilities = [] if rules.wants_cpu(name, scene.context) else present

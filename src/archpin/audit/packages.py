@@ -64,17 +64,13 @@ def one_cuda(scene: Scene) -> Iterator[Finding]:
         listed = " and ".join(names)
         if names[0].endswith("-plugin"):
             yield scene.fault(names[0], f"{listed} are both installed, and JAX can load only one.")
-        elif lost := [
-            (name, path) for name in names for path in installed[name].altered(r"\.(so|dll)\b")[:1]
-        ]:
+        elif lost := [(name, path) for name in names for path in installed[name].altered_libraries[:1]]:
             yield scene.fault(
                 lost[0][0], f"{listed} share files, and one overwrote the other's {lost[0][1]}."
             )
     doubled = {name for names in twins(installed) for name in names}
     for name in scene.packages.keys() - doubled:
-        if rules.stack_of(name).role(name) == "library" and (
-            lost_files := installed[name].altered(r"\.(so|dll)\b")
-        ):
+        if rules.stack_of(name).role(name) == "library" and (lost_files := installed[name].altered_libraries):
             yield scene.fault(
                 name, f"{name} has lost {lost_files[0]}: another package overwrote or removed it."
             )

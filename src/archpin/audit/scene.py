@@ -48,6 +48,10 @@ class Scene:
         """Variables for a child, so that with --no-cache it leaves nothing behind."""
         return {} if self.cache.folder else {"PYTHONDONTWRITEBYTECODE": "1", "CUDA_CACHE_DISABLE": "1"}
 
+    @property
+    def fix_command(self) -> str:
+        return f"archpin check --fix{self.flags}"
+
     def fault(self, name: str, message: str, *others: str) -> Finding:
         """An error that other packages cure."""
         installed = self.neighbours.installed.get(name)
@@ -56,7 +60,7 @@ class Scene:
             return Finding(
                 "error", name, f"{message} It belongs to {installed.owner}, so archpin leaves it alone.", fix
             )
-        return Finding("error", name, message, f"archpin check --fix{self.flags}", (name, *others))
+        return Finding("error", name, message, self.fix_command, (name, *others))
 
     def file(self, name: str, ending: str) -> Path | None:
         """The file of an installed package whose path ends so."""

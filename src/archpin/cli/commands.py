@@ -18,15 +18,13 @@ from archpin.compat.toolkits import dotted, lowest_driver
 from archpin.errors import FetchError, UsageError
 from archpin.files import decode, write_all
 from archpin.index.options import PipOptions
-from archpin.jobs import check as checking
-from archpin.jobs import install as installing
-from archpin.jobs import resolve as resolving
 from archpin.jobs import results
 from archpin.jobs.options import Options
 from archpin.jobs.session import Session
 from archpin.resolver.model import Plan
 
 if TYPE_CHECKING:
+    from archpin.jobs.install import Prepared
     from archpin.jobs.lock import Output
 
 
@@ -36,103 +34,97 @@ def _session(arguments: Namespace, terminal: Terminal) -> Session:
     options = Options(
         **{each.name: given[each.name] for each in fields(Options) if each.name in given}, pip=pip
     )
-    interactive = (
-        sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty() and not arguments.no_input
-    )
-    foreign = arguments.command not in ("install", "check", "restore")
+    interactive = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+    ask = terminal.ask_for_gpu if interactive and not arguments.no_input else None
     return Session(
-        options, terminal.progress, foreign=foreign, ask=terminal.ask_for_gpu if interactive else None
+        options, terminal.progress, foreign=arguments.command not in ("install", "check", "restore"), ask=ask
     )
 
 
-def _show_plan(plan: Plan, terminal: Terminal) -> None:
-    terminal.show(() if terminal.quiet else render.plan(plan, verbose=terminal.verbose))
+def _show_plan(plan: Plan, terminal: Terminal, *, is_result: bool = False) -> None:
+    if is_result or not terminal.quiet:
+        terminal.show(render.plan(plan, verbose=terminal.verbose))
     for note in plan.notes:
         terminal.note(note)
 
 
 def resolve(arguments: Namespace, terminal: Terminal) -> int:
+    from archpin.jobs.resolve import resolve
+
     with _session(arguments, terminal) as session:
-        plan = resolving.resolve(session)
-    terminal.show(render.plan(plan, verbose=terminal.verbose) if terminal.quiet else ())
-    _show_plan(plan, terminal)
+        plan = resolve(session)
+    _show_plan(plan, terminal, is_result=True)
     terminal.data(results.resolution(plan))
     return 0
 
 
-def _change(session: Session, prepared: installing.Prepared, terminal: Terminal) -> None:
-    _show_plan(prepared.plan, terminal)
-    installing.carry_out(session, prepared, show=terminal.live)
-    changed, removed = len(prepared.plan.changes), len(prepared.remove)
-    lines = [
-        f"Installed {render.count(changed, 'package')} with {session.options.installer or 'uv'}."
-    ] * bool(changed)
-    lines += [f"Removed {render.count(removed, 'package')} that nothing needs any more."] * bool(removed)
-    terminal.show(lines or ["Everything is installed already."])
+def _change(session: Session, prepared: Prepared, terminal: Terminal) -> None:
+    from archpin.jobs.install import carry_out
+
+    plan = prepared.plan
+    _show_plan(plan, terminal)
+    carry_out(session, prepared, show=terminal.live)
+    terminal.show(render.changes(plan, session.options.installer or "uv"))
+    if "JPY_PARENT_PID" in os.environ and any(each.name in plan.request.installed for each in plan.changes):
+        terminal.note("Restart the notebook's kernel if it has already imported a package that was replaced.")
 
 
 def install(arguments: Namespace, terminal: Terminal) -> int:
+    from archpin.jobs.install import prepare, undo_command
+    from archpin.jobs.proof import Proof, prove, settle
+
     with _session(arguments, terminal) as session:
-        prepared = installing.prepare(session, dry_run=bool(arguments.dry_run))
-        plan, proof = prepared.plan, installing.Proof()
+        prepared = prepare(session, dry_run=bool(arguments.dry_run))
+        plan, proof = prepared.plan, Proof()
         if arguments.dry_run:
-            _show_plan(plan, terminal)
-            terminal.show(
-                [
-                    f"Would install {render.count(len(plan.changes), 'package')}.",
-                    *[f"Would remove {', '.join(prepared.remove)}."] * bool(prepared.remove),
-                ]
-            )
+            _show_plan(plan, terminal, is_result=True)
+            removing = f", and remove {', '.join(plan.remove)}" if plan.remove else ""
+            terminal.show([f"Would install {render.count(len(plan.changes), 'package')}{removing}."])
         else:
             _change(session, prepared, terminal)
-            proof = installing.prove(session, prepared)
-            installing.settle(session, proof)
-            terminal.show(render.proof(proof))
-            if (
-                any(each.name in plan.request.installed for each in plan.changes)
-                and "JPY_PARENT_PID" in os.environ
-            ):
-                terminal.note(
-                    "Restart the notebook's kernel if it has already imported a package that was replaced."
-                )
-        terminal.data(results.installation(plan, prepared.remove, proof, []))
-        if not proof.ok:
-            undo = [f"To undo the installation: {installing.undo_command(session)}"] * bool(plan.changes)
-            terminal.error([*(render.findings(proof) if terminal.json else ()), "Validation failed.", *undo])
-    return int(not proof.ok)
+            proof = prove(session, prepared)
+            settle(session, proof)
+    terminal.show(render.proof(proof))
+    terminal.data(results.installation(plan, proof, []))
+    if proof.ok:
+        return 0
+    terminal.error([*(render.findings(proof) if terminal.json else ()), "Validation failed."])
+    if plan.changes:
+        terminal.error([f"To undo the installation: {undo_command(session)}"])
+    return 1
 
 
 def restore(arguments: Namespace, terminal: Terminal) -> int:
+    from archpin.jobs.install import carry_out
+    from archpin.jobs.restore import prepare
+
     with _session(arguments, terminal) as session:
-        prepared = installing.prepare_restore(session)
-        installing.carry_out(session, prepared, show=terminal.live)
-    changed = [str(package) for package in prepared.plan.changes]
-    terminal.show([f"Restored {render.count(len(changed), 'package')}, and removed {len(prepared.remove)}."])
-    terminal.data({"restored": changed, "removed": prepared.remove})
+        prepared = prepare(session)
+        carry_out(session, prepared, show=terminal.live)
+    restored, removed = list(map(str, prepared.plan.changes)), prepared.plan.remove
+    terminal.show([f"Restored {render.count(len(restored), 'package')}, and removed {len(removed)}."])
+    terminal.data({"restored": restored, "removed": removed})
     return 0
 
 
 def check(arguments: Namespace, terminal: Terminal) -> int:
-    static = bool(arguments.static)
+    from archpin.jobs.check import check, prepare_fix
+    from archpin.jobs.install import undo_command
+    from archpin.jobs.proof import settle
+
     with _session(arguments, terminal) as session:
-        report = checking.check(session, static=static)
-        _show_report(report, terminal)
-        if arguments.fix and (prepared := checking.prepare_fix(session, report)):
-            terminal.show([""])
+        report = check(session, static=bool(arguments.static))
+        terminal.show(render.report(report, verbose=terminal.verbose))
+        if arguments.fix and (prepared := prepare_fix(session, report)):
+            terminal.show(["", "Repairing, for:"])
             _change(session, prepared, terminal)
-            report = checking.check(session, static=static)
-            installing.settle(session, report.proof)
-            terminal.show([""])
-            _show_report(report, terminal)
-            if not report.proof.ok and (prepared.plan.changes or prepared.remove):
-                terminal.error([f"To undo the repair: {installing.undo_command(session)}"])
+            report = check(session, static=bool(arguments.static))
+            settle(session, report.proof)
+            terminal.show(["", "After the repair:", *render.report(report, verbose=terminal.verbose)])
+            if not report.proof.ok and (prepared.plan.changes or prepared.plan.remove):
+                terminal.error([f"To undo the repair: {undo_command(session)}"])
     terminal.data(results.checkup(report.proof))
-    return int(not report.proof.ok)
-
-
-def _show_report(report: checking.Report, terminal: Terminal) -> None:
-    terminal.show([*render.heading(report.machines, report.scene.interpreter.python), ""])
-    terminal.show(render.report(report, verbose=terminal.verbose))
+    return 0 if report.proof.ok else 1
 
 
 def _finish_files(outputs: Sequence[Output], arguments: Namespace, terminal: Terminal, *, write: bool) -> int:
@@ -191,7 +183,7 @@ def inspect(arguments: Namespace, terminal: Terminal) -> int:
 
     with _session(arguments, terminal) as session:
         found = inspect(session, arguments.subject)
-        own = [(seat, found.facts.verdict(seat.gpu, seat.driver)) for seat in seats(session.machines or ())]
+        own = [(seat, found.facts.verdict(seat.gpu, seat.driver)) for seat in seats(session.targets.machines)]
     terminal.show(tables.inspection(found, verbose=terminal.verbose))
     terminal.show(
         f"  On {seat.gpu} with {seat.driver}: {verdict.reason}." for seat, verdict in own if verdict
@@ -218,7 +210,7 @@ def matrix(arguments: Namespace, terminal: Terminal) -> int:
     from archpin.jobs.inspect import matrix
 
     with _session(arguments, terminal) as session:
-        machines = session.machines or ()
+        machines = session.targets.machines
         own = {seat.gpu.capability for seat in seats(machines)}
         found = list(matrix(session, arguments.subjects, tables.columns_for(own)))
     terminal.show(

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from archpin.jobs.check import Report
-from archpin.jobs.install import Proof
 from archpin.resolver import remarks
 from archpin.resolver.model import Package, Plan
 from archpin.stacks import rules
-from archpin.validate.run import Result
+
+if TYPE_CHECKING:
+    from archpin.jobs.check import Report
+    from archpin.jobs.proof import Proof
+    from archpin.validate.run import Result
 
 _MOST_ROWS = 12
+_MOST_REASONS = 5
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def size(total: int) -> str:
@@ -29,130 +33,132 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def heading(machines: Sequence[object], python: object) -> list[str]:
     names = list(dict.fromkeys(map(str, machines)))
-    if len(names) == 1:
-        return [f"{names[0]}, {python}"]
-    return [
-        *names[:_MOST_ROWS],
-        *[f"and {len(names) - _MOST_ROWS} more machines"] * (len(names) > _MOST_ROWS),
-        str(python),
-    ]
+    if len(names) > _MOST_ROWS:
+        names[_MOST_ROWS:] = [f"and {len(names) - _MOST_ROWS} more machines"]
+    return [f"{names[0]}, {python}", ""] if len(names) == 1 else [*names, str(python), ""]
 
 
 def plan(plan: Plan, *, verbose: bool) -> Iterator[str]:
     request = plan.request
     yield from heading(request.machines, request.python)
-    asked = (
-        {wanted.name for wanted in request.requirements} if len(request.requirements) <= _MOST_ROWS else set()
-    )
-    notable = asked | {each.release.name for each in plan.rejected}
+    notable = {each.release.name for each in plan.rejected}
+    if len(request.requirements) <= _MOST_ROWS:
+        notable |= {wanted.name for wanted in request.requirements}
     shown = [
         each
         for each in plan.packages
-        if verbose
-        or each.name in notable
-        or (each.is_gpu and (each.name.endswith("-plugin") or not rules.is_brought_along(each.name)))
+        if verbose or each.name in notable or (each.is_gpu and rules.stands_alone(each.name))
     ]
-    yield ""
     yield from columns([_row(each, plan) for each in shown])
-    rest = [each for each in plan.changes if each not in shown]
-    sizes = [each.file.size for each in plan.changes if each.file]
-    total = f"{size(sum(filter(None, sizes)))} in all" if sizes and all(sizes) else ""
-    more = (
-        (f"and {count(len(rest), 'more package')}" if shown else count(len(rest), "package")) if rest else ""
-    )
-    yield from ["  " + ", ".join(filter(None, [more, total]))] * bool(more or total)
+    if totals := list(_totals(plan, shown)):
+        yield "  " + ", ".join(totals)
     yield ""
     if plan.lowest_driver:
         yield f"Needs driver {plan.lowest_driver} or newer."
-    if verbose:
-        passed = [
-            f"{each.release}: {each.reason}" + f" (built for {each.evidence})" * bool(each.evidence)
-            for each in plan.rejected
-        ]
-    else:
-        passed = remarks.summarize(plan.rejected)
-        passed = passed[:5] + [f"and {len(passed) - 5} more (-v shows all)"] * (len(passed) > 5)
-    yield from (
-        [f"Passed over: {passed[0]}."]
-        if len(passed) == 1
-        else ["Passed over:", *(f"  {line}" for line in passed)] * bool(passed)
-    )
+    passed = _passed_over(plan, verbose=verbose)
+    if len(passed) == 1:
+        yield f"Passed over: {passed[0]}."
+    elif passed:
+        yield from ["Passed over:", *(f"  {line}" for line in passed)]
 
 
 def _row(package: Package, plan: Plan) -> list[str]:
-    release, earlier = package.release, plan.request.installed.get(package.name)
-    name = f"jax[{release.build}]" if release.name == "jax" and release.build else release.name
-    remark = [package.verdict.reason] if package.verdict else ["CPU build"] * (release.build == "cpu")
-    remark += ["installed"] if package.installed else [f"replaces {earlier.version}"] if earlier else []
-    return [name, str(package.version), ", ".join(remark)]
+    said = []
+    if package.verdict or package.release.build == "cpu":
+        said.append(package.verdict.reason if package.verdict else "CPU build")
+    if package.installed:
+        said.append("installed")
+    elif earlier := plan.request.installed.get(package.name):
+        said.append(f"replaces {earlier.version}")
+    return [package.release.title, str(package.version), ", ".join(said)]
+
+
+def _totals(plan: Plan, shown: list[Package]) -> Iterator[str]:
+    if rest := len(set(plan.changes) - set(shown)):
+        yield f"and {count(rest, 'more package')}" if shown else count(rest, "package")
+    sizes = [each.file.size or 0 for each in plan.changes if each.file]
+    if sizes and all(sizes):
+        yield f"{size(sum(sizes))} in all"
+
+
+def _passed_over(plan: Plan, *, verbose: bool) -> list[str]:
+    if verbose:
+        return [
+            f"{each.release}: {each.reason}" + (f" (built for {each.evidence})" if each.evidence else "")
+            for each in plan.rejected
+        ]
+    lines = remarks.summarize(plan.rejected)
+    if len(lines) > _MOST_REASONS:
+        lines[_MOST_REASONS:] = [f"and {len(lines) - _MOST_REASONS} more (-v shows all)"]
+    return lines
+
+
+def changes(plan: Plan, installer: str) -> Iterator[str]:
+    if plan.changes:
+        yield f"Installed {count(len(plan.changes), 'package')} with {installer}."
+    if plan.remove:
+        yield f"Removed {count(len(plan.remove), 'package')} that nothing needs any more."
+    if not plan.changes and not plan.remove:
+        yield "Everything is installed already."
 
 
 def proof(proof: Proof) -> Iterator[str]:
     """What validation showed after an install."""
-    for result in proof.results:
-        if result.ok and result.check == "training":
-            steps, _, rest = result.detail.partition(", ")
-            yield f"{result.package} trained {steps} on {result.device}: {rest.removeprefix('and ')}."
-    compiled = [result.device for result in proof.results if result.ok and result.package == "triton"]
-    known = [result.device for result in proof.results if result.ok and result.package == "ptxas"]
-    yield from [f"Triton compiled a kernel for {', '.join(compiled)}."] * bool(compiled)
-    yield from [f"ptxas knows {', '.join(known)}."] * bool(known)
+    passed = [result for result in proof.results if result.ok]
+    for result in passed:
+        if result.check == "training":
+            yield f"{result.package} trained 3 steps on {result.device}: {result.detail}."
+    for package, sentence in (("triton", "Triton compiled a kernel for {}."), ("ptxas", "ptxas knows {}.")):
+        if targets := [result.device for result in passed if result.package == package]:
+            yield sentence.format(", ".join(targets))
     yield from findings(proof)
 
 
 def findings(proof: Proof) -> Iterator[str]:
-    for at, finding in enumerate(proof.findings):
+    fixes = [finding.fix for finding in proof.findings]
+    for finding, next_fix in zip(proof.findings, [*fixes[1:], None], strict=False):
         yield f"{finding.severity}: {finding.message}"
-        if not any(later.fix == finding.fix for later in proof.findings[at + 1 : at + 2]):
+        if finding.fix != next_fix:
             yield f"  Fix: {finding.fix}"
     if proof.absent:
-        files = "The installed files were checked for it, but the GPU itself was not exercised"
-        yield f"{' and '.join(proof.absent)} {'is' if len(proof.absent) == 1 else 'are'} not in this machine. {files}."
+        yield f"Not in this machine: {', '.join(proof.absent_gpus)}."
+        yield "The installed files were checked, but the GPU itself was not exercised."
 
 
 def report(report: Report, *, verbose: bool) -> Iterator[str]:
     """What `check` found."""
-    proof, faulty = report.proof, {finding.package for finding in report.proof.findings}
-    shown = [
-        each
-        for name, each in report.scene.packages.items()
-        if verbose or name in faulty or name.endswith("-plugin") or not rules.is_brought_along(name)
-    ]
+    yield from heading(report.machines, report.scene.interpreter.python)
+    faulty = {finding.package for finding in report.proof.findings}
+
+    def state(package: Package) -> str:
+        if package.name in faulty:
+            return "see below"
+        return f"fine, {package.verdict.reason}" if package.verdict else "fine"
+
     rows = [
-        [
-            each.name,
-            str(each.version),
-            "see below"
-            if each.name in faulty
-            else ", ".join(["fine", *([each.verdict.reason] if each.verdict else [])]),
-        ]
-        for each in shown
+        [name, str(each.version), state(each)]
+        for name, each in report.scene.packages.items()
+        if verbose or name in faulty or rules.stands_alone(name)
     ]
-    yield from [*columns(rows), ""] if rows else ["  No GPU package is installed.", ""]
-    yield from (
-        [*trials(proof.results), ""] if any(result.check != "start" for result in proof.results) else ()
-    )
-    yield from findings(proof)
-    yield from ["No problems found."] * (not proof.findings)
+    yield from [*(columns(rows) or ["  No GPU package is installed."]), ""]
+    if table := _trials(report.proof.results):
+        yield from [*table, ""]
+    yield from findings(report.proof)
+    if not report.proof.findings:
+        yield "No problems found."
 
 
-def trials(results: Iterable[Result]) -> list[str]:
-    """A table of what works on each device."""
+def _trials(results: Iterable[Result]) -> list[str]:
+    """A table of what works on each device. What needs no device goes in the first column."""
     listed = [result for result in results if result.check != "start"]
-    devices = list(
-        dict.fromkeys(
-            result.device for result in listed if result.device and not result.device.startswith("sm_")
-        )
-    ) or [""]
+    trained = (result.device for result in listed if result.check == "training")
+    devices = list(dict.fromkeys(trained)) or [""]
     rows: dict[str, dict[str, str]] = {}
     for result in listed:
-        own = result.device in devices
-        label = (
-            result.check
-            if result.package.lower() in result.check.lower() or not result.device
-            else f"{result.package} {result.check}"
-        )
-        label += f" for {result.device}" * bool(result.device and not own)
-        rows.setdefault(label, {})[result.device if own else devices[0]] = "ok" if result.ok else "FAILS"
+        device = result.device if result.device in devices else devices[0]
+        label = f"{result.package} {result.check}" if result.device else result.check
+        if result.device not in ("", device):
+            label += f" for {result.device}"
+        rows.setdefault(label, {})[device] = "ok" if result.ok else "FAILS"
     body = [[label, *(cells.get(device, "") for device in devices)] for label, cells in rows.items()]
     return columns([["", *devices], *body] if devices[0] else body)

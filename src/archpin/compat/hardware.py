@@ -72,6 +72,10 @@ class Machine(NamedTuple):
     #: Its wheel platform tag, where a profile gave one.
     platform: str = ""
 
+    def has(self, gpu: Gpu) -> bool:
+        """Whether it has a GPU that runs the same code."""
+        return any(own.capability == gpu.capability for own in self.gpus)
+
     def __str__(self) -> str:
         if not self.gpus:
             return "no GPU"

@@ -53,7 +53,7 @@ def inspect(session: Session, subject: str) -> Inspection:
     if os.path.isfile(subject) and not subject.endswith(".whl"):
         name, survey = subject, survey_library(Path(subject), whole=True)
     else:
-        file = _file(subject, session.python, sources)
+        file = _file(subject, session.targets.python, sources)
         before = sources.client.received
         name, size, survey = file.filename, file.size, sources.wheels.thorough_survey(file)
     facts = conclude(survey)
@@ -117,8 +117,8 @@ class Row(NamedTuple):
 
 def matrix(session: Session, subjects: list[str], columns: list[Number]) -> Iterator[list[Row]]:
     """One table for each package: the newest release of each series, in each of its builds."""
-    sources, python = session.connect(), session.python
-    yours = Context(seats(session.machines or ()), python.system)
+    sources, python = session.connect(), session.targets.python
+    yours = Context(seats(session.targets.machines), python.system)
 
     def row(name: str, file: File) -> Row:
         release = release_of(name, file)

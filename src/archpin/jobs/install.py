@@ -1,55 +1,39 @@
-"""`archpin install` and `archpin restore`: plan a change to the environment, make it, and prove it."""
+"""`archpin install`: plan a change to the environment, and make it."""
 
 from __future__ import annotations
 
+import os
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from archpin.apply import environment, journal, record
 from archpin.apply.installers import Installer, Pip, Uv
+from archpin.apply.journal import Journal
 from archpin.apply.locks import is_pylock
 from archpin.apply.pinning import pin_all
 from archpin.apply.pylock import Lock
-from archpin.audit import compilers, examine, packages
-from archpin.audit.scene import Finding
-from archpin.compat.hardware import Machine, seats
+from archpin.compat.hardware import seats
 from archpin.errors import NothingFitsError, UsageError
 from archpin.events import Event
-from archpin.index.options import merge
+from archpin.files import read_text
+from archpin.jobs import resolve
+from archpin.jobs.reading import read_arguments, request_for
 from archpin.jobs.session import Session
-from archpin.requirements.model import Inputs, Wanted, parse_wanted
-from archpin.resolver.inplace import Change, plan_in_place
+from archpin.requirements.model import Inputs, Wanted
+from archpin.resolver.inplace import plan_in_place
 from archpin.resolver.model import Plan, Request
-from archpin.resolver.planner import plan_for
 from archpin.resolver.sources import Sources
 from archpin.stacks import rules
-from archpin.stacks.torch import COMPANIONS
-from archpin.target.installed import installed_in
-from archpin.target.machines import NO_GPU
-from archpin.validate.run import Result
+from archpin.target.installed import Installed, installed_in
 
 
 class Prepared(NamedTuple):
     plan: Plan
-    remove: list[str]
     sources: Sources
-
-
-@dataclass
-class Proof:
-    """What validation showed."""
-
-    results: list[Result] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    #: The targets that are not in this machine.
-    absent: list[str] = field(default_factory=list)
-
-    @property
-    def ok(self) -> bool:
-        return not any(finding.severity == "error" for finding in self.findings)
 
 
 def prepare(session: Session, *, dry_run: bool = False) -> Prepared:
@@ -61,78 +45,71 @@ def prepare(session: Session, *, dry_run: bool = False) -> Prepared:
         if len(locks) < len(given) or options.editables:
             raise UsageError("A lock is complete, so it cannot be combined with other requirements.")
         return _prepare_lock(session, locks)
-    return prepare_inputs(session, session.read_request())
+    if len(given) == 1 and options.requirement_files and os.path.isfile(given[0]):
+        session.targets.recorded = record.in_comment(read_text(Path(given[0])).text, given[0])
+    return prepare_inputs(session, read_arguments(session))
 
 
 def check_writable(session: Session) -> None:
-    pip = merge(session.layers())
+    pip = session.pip_options()
     environment.check_writable(
-        session.interpreter,
+        session.targets.interpreter,
         break_system_packages=bool(pip.break_system_packages),
         require_virtualenv=bool(pip.require_virtualenv),
     )
 
 
-def prepare_inputs(session: Session, inputs: Inputs, reinstall: Sequence[str] = ()) -> Prepared:
+def prepare_inputs(session: Session, inputs: Inputs, reinstall: Collection[str] = ()) -> Prepared:
     sources = session.connect(inputs)
-    request = session.request(inputs, sources)
+    request = request_for(session, inputs, sources)
     if session.options.upgrade:  # As in pip, dependencies move only if they must.
-        request = replace(
-            request, upgrade=request.upgrade - {"*"} | {wanted.name for wanted in request.requirements}
-        )
+        named = {wanted.name for wanted in request.requirements}
+        request = replace(request, upgrade=(request.upgrade - {"*"}) | named)
     return _prepare(session, request, sources, reinstall)
 
 
-def _prepare(session: Session, request: Request, sources: Sources, reinstall: Sequence[str] = ()) -> Prepared:
-    installed = installed_in(session.interpreter)
-    again = {*reinstall, *(installed if session.options.force_reinstall else ())}
-    pending: list[str] = []
-    if (
-        (earlier := journal.load(session.interpreter))
-        and not earlier.finished
-        and not journal.untouched(earlier, installed)
-    ):
+def _prepare(
+    session: Session, request: Request, sources: Sources, reinstall: Collection[str] = ()
+) -> Prepared:
+    installed = installed_in(session.targets.interpreter)
+    request = replace(request, installed=installed)
+    again = set(installed if session.options.force_reinstall else reinstall)
+    if unfinished := journal.interrupted(session.targets.interpreter, installed):
         session.note("An earlier run was interrupted. This one finishes its work.")
-        damaged = journal.damaged(earlier, installed)
-        # Packages that it was replacing may be gone, and so no longer show that they are wanted.
-        lost = [
-            name
-            for name in earlier.install
-            if earlier.before.get(name)
-            and not rules.is_brought_along(name)
-            and (name in damaged or name not in installed)
-        ]
-        request = replace(
-            request, requirements=(*request.requirements, *map(Wanted, lost if not request.locked else ()))
-        )
-        again, pending = again | damaged, earlier.remove
-    session.progress(Event("detail", "Resolving"))
+        again |= journal.damaged(unfinished, installed)
+        if not request.locked:
+            request = replace(
+                request, requirements=(*request.requirements, *_lost(unfinished, installed, again))
+            )
+    plan = resolve.plan(session, request, sources, partial(plan_in_place, reinstall=again))
+    if unfinished:
+        leftovers = (installed.keys() & unfinished.remove) - plan.by_name.keys()
+        plan = replace(plan, remove=tuple(sorted({*plan.remove, *leftovers})))
+    return Prepared(plan, sources)
 
-    def work(machines: tuple[Machine, ...]) -> Change:
-        return plan_in_place(replace(request, machines=machines, installed=installed), sources, again)
 
-    plan, remove = session.for_machines(request.requirements, sources, work, lambda change: change.plan)
-    leftovers = (name for name in pending if name in installed and name not in plan.by_name)
-    return Prepared(plan, sorted({*(each.name for each in remove), *leftovers}), sources)
+def _lost(unfinished: Journal, installed: Mapping[str, Installed], damaged: set[str]) -> list[Wanted]:
+    """Packages that were being replaced may be gone, and so no longer show that they are wanted."""
+    replaced = (name for name in unfinished.install if unfinished.before.get(name))
+    gone = (name for name in replaced if name in damaged or name not in installed)
+    return [Wanted(name) for name in gone if not rules.is_brought_along(name)]
 
 
 def _prepare_lock(session: Session, locks: list[Lock]) -> Prepared:
     """Take the first lock that runs here, starting with those that were made for these GPUs."""
-    sources = session.connect()
-    own = {seat.gpu.capability for seat in seats(session.machines or ())}
+    if len(locks) == 1:  # In a Docker build there is no GPU, and the lock says what it is for.
+        session.targets.recorded = record.parse(locks[0].record, str(locks[0].path))
+    own = {seat.gpu.capability for seat in seats(session.targets.machines)}
 
     def made_for_others(lock: Lock) -> bool:
         recorded = record.parse(lock.record, str(lock.path))
         return not (recorded and own <= {seat.gpu.capability for seat in seats(recorded.machines)})
 
-    if not session.machines and len(locks) == 1:  # As in a Docker build: the lock says what it is for.
-        session.recorded = record.parse(locks[0].record, str(locks[0].path))
-        del session.machines
-    failures = []
+    options, sources, failures = session.options, session.connect(), []
     for lock in sorted(locks, key=made_for_others):
         try:
-            requirements, files = lock.select(session.python, session.options.extras, session.options.groups)
-            request = session.request(Inputs(requirements), sources)
+            requirements, files = lock.select(session.targets.python, options.extras, options.groups)
+            request = request_for(session, Inputs(requirements), sources)
             request = replace(request, locked=files, no_deps=True, upgrade=frozenset(), require_hashes=False)
             prepared = _prepare(session, request, sources)
         except NothingFitsError as error:
@@ -141,92 +118,30 @@ def _prepare_lock(session: Session, locks: list[Lock]) -> Prepared:
         if len(locks) > 1:
             session.note(f"Using {lock.path}.")
         return prepared
-    raise (
-        failures[0]
-        if len(failures) == 1
-        else NothingFitsError("None of these locks can run here.", [str(each) for each in failures])
-    )
+    if len(failures) == 1:
+        raise failures[0]
+    raise NothingFitsError("None of these locks can run here.", map(str, failures))
 
 
 def undo_command(session: Session) -> str:
-    return f"archpin restore --python {shlex.quote(session.interpreter.executable)}"
+    return f"archpin restore --python {shlex.quote(session.targets.interpreter.executable)}"
 
 
 def carry_out(session: Session, prepared: Prepared, *, show: bool = False) -> None:
     """With `show`, the installer may draw its own progress on the terminal."""
-    plan, remove, sources = prepared
-    options, interpreter = session.options, session.interpreter
-    if not plan.changes and not remove:
+    plan, sources = prepared
+    options, interpreter = session.options, session.targets.interpreter
+    if not plan.changes and not plan.remove:
         if (earlier := journal.load(interpreter)) and not earlier.finished:
             journal.save(replace(earlier, finished=True), interpreter)
         return
-    installer: Installer = (
-        Pip(sources.children, options.compile_bytecode)
-        if options.installer == "pip"
-        else Uv(sources.children, options.compile_bytecode, show)
-    )
+    installer: Installer = Uv(sources.children, options.compile_bytecode, show)
+    if options.installer == "pip":
+        installer = Pip(sources.children, options.compile_bytecode)
     pinned = pin_all(plan.changes, sources.client)
-    session.here  # noqa: B018  Loads the NVML binding now, since the installer may replace it.
+    # Detection loads the last of archpin's own dependencies, which the installer may be about to replace.
+    for gpu in dict.fromkeys(session.targets.here.gpus):
+        if plan.request.seats and not any(machine.has(gpu) for machine in plan.request.machines):
+            session.note(f"This machine's {gpu} is not among the targets, so the result may not run on it.")
     session.progress(Event("step", f"Installing with {options.installer or 'uv'}"))
-    environment.apply(pinned, remove, interpreter, installer, undo_command(session))
-
-
-def prove(session: Session, prepared: Prepared) -> Proof:
-    """Train with the plan's frameworks. For a GPU that is not here, check what can be checked without it."""
-    plan = prepared.plan
-    if session.options.no_validate or not {"torch", "jax"} & plan.by_name.keys():
-        return Proof()
-    session.progress(Event("step", "Validating"))
-    request = replace(plan.request, installed=installed_in(session.interpreter))
-    present = {gpu.capability for gpu in session.here.gpus}
-    absent = [seat for seat in request.seats if seat.gpu.capability not in present]
-    scene = examine.scene_of(
-        session.interpreter,
-        request,
-        prepared.sources,
-        session.flags,
-        plan.by_name.keys() if absent else {"torch", "jax", *COMPANIONS} & plan.by_name.keys(),
-    )
-    proof = Proof(absent=list(dict.fromkeys(str(seat.gpu) for seat in absent)))
-    proof.results = list(examine.by_training(scene, session.here, full=False))
-    proof.findings = [examine.finding_for(result, scene) for result in proof.results if not result.ok]
-    if absent:
-        away = replace(scene, context=replace(scene.context, seats=tuple(absent)))
-        trials = list(compilers.triton_trials(away, thorough=True))
-        proof.results += [*(result for _, result in trials if result.ok), *compilers.ptxas_trials(away)]
-        proof.findings += [each for each in packages.device_code(away) if each.severity == "error"]
-        # This machine's PATH says nothing of the machines that have the GPU.
-        proof.findings += [
-            each._replace(severity="warning")
-            for each in (*compilers.jax_tools(away), *compilers.triton_findings(away, trials))
-        ]
-    return proof
-
-
-def settle(session: Session, proof: Proof) -> None:
-    """Keep the journal only while there is something to go back to. With --no-cache, only after a failure."""
-    kept = journal.load(session.interpreter)
-    if kept and kept.finished and proof.ok and not (session.cache.folder and any(kept.before.values())):
-        journal.discard(session.interpreter)
-
-
-def prepare_restore(session: Session) -> Prepared:
-    """The change that undoes the last one. The earlier builds are not judged: the user has asked for them."""
-    check_writable(session)
-    if not (last := journal.load(session.interpreter)):
-        raise UsageError(f"archpin has no change to undo in {session.interpreter.prefix}.")
-    installed = installed_in(session.interpreter)
-    lines = [line for line in last.before.values() if line]
-    sources = session.connect()
-    wanted = sources.named(
-        [parse_wanted(line.removeprefix("-e "), editable=line.startswith("-e ")) for line in lines],
-        session.python,
-    )
-    damaged = journal.damaged(last, installed)
-    intact = {name: each for name, each in installed.items() if name not in damaged}
-    plan = plan_for(
-        Request(wanted, (NO_GPU,), session.python, installed=intact, no_deps=True, verbatim=True), sources
-    )
-    return Prepared(
-        plan, sorted(name for name, line in last.before.items() if not line and name in installed), sources
-    )
+    environment.apply(pinned, plan.remove, interpreter, installer, undo_command(session))

@@ -17,6 +17,7 @@ from archpin.errors import UsageError
 from archpin.files import read_text
 from archpin.index import urls
 from archpin.jobs import resolve
+from archpin.jobs.reading import read_arguments, request_for
 from archpin.jobs.session import Session
 from archpin.requirements.model import Link
 from archpin.resolver import fleet
@@ -52,22 +53,22 @@ def lock(session: Session, path: Path, *, split: bool) -> list[Output]:
     earlier = [_earlier(each) for each in paths if each.exists()]
     groups = [each.recorded for each in earlier if each.recorded]
     if groups:
-        session.recorded = groups[0]._replace(
+        session.targets.recorded = groups[0]._replace(
             machines=tuple(each for group in groups for each in group.machines)
         )
     if any(Path(each).resolve() == path.resolve() for each in session.options.requirement_files):
         raise UsageError(
             f"{path} is the input, and locking would overwrite it.", ["Choose another name with -o."]
         )
-    inputs = session.read_request(default_project=True)
+    inputs = read_arguments(session, default_project=True)
     sources = session.connect(inputs)
-    request = session.request(inputs, sources)
+    request = request_for(session, inputs, sources)
     if not split:
         plans = [
             resolve.plan(session, _keeping(request, earlier[0], sources) if earlier else request, sources)
         ]
     else:
-        plans = _split(replace(request, machines=session.require_machines()), earlier, sources)
+        plans = _split(replace(request, machines=session.targets.require_machines()), earlier, sources)
     outputs = []
     for plan, name in zip(map(resolve.lasting, plans), _names(plans), strict=True):
         target = path.with_name(f"pylock.{name}.toml") if split else path
@@ -103,10 +104,7 @@ def _keeping(request: Request, earlier: _Earlier, sources: Sources) -> Request:
         commit = wanted.link and earlier.commits.get(urls.public(wanted.link.url).partition("#")[0])
         if wanted.link and commit and not request.upgrades(wanted.name):
             sources.locked_commits[wanted.link] = commit
-    return replace(
-        request,
-        preferred={name: version for name, version in earlier.versions.items() if not request.upgrades(name)},
-    )
+    return request.preferring(earlier.versions)
 
 
 def _split(request: Request, earlier: list[_Earlier], sources: Sources) -> list[Plan]:

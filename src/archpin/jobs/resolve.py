@@ -2,35 +2,57 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from archpin.errors import FetchError
 from archpin.events import Event
+from archpin.jobs.reading import read_arguments, request_for
 from archpin.jobs.session import Session
-from archpin.resolver.model import Plan, Request
+from archpin.resolver.model import Package, Plan, Request
 from archpin.resolver.planner import plan_for
 from archpin.resolver.sources import Sources
+from archpin.stacks import rules
+from archpin.target.machines import NO_GPU
+from archpin.wheels.reader import is_native
 
 
 def resolve(session: Session) -> Plan:
-    inputs = session.read_request()
+    inputs = read_arguments(session)
     sources = session.connect(inputs)
-    return plan(session, session.request(inputs, sources), sources)
+    return plan(session, request_for(session, inputs, sources), sources)
 
 
-def plan(session: Session, request: Request, sources: Sources) -> Plan:
+def plan(
+    session: Session,
+    request: Request,
+    sources: Sources,
+    planner: Callable[[Request, Sources], Plan] = plan_for,
+) -> Plan:
+    """Plan for the session's machines. A request with no GPU package in it needs none."""
     session.progress(Event("detail", "Resolving"))
-    return session.for_machines(
-        request.requirements,
-        sources,
-        lambda machines: plan_for(replace(request, machines=machines), sources),
-        lambda plan: plan,
-    )
+    if not session.targets.machines and not any(
+        rules.is_gpu_name(each.name) for each in request.requirements
+    ):
+        plain = planner(replace(request, machines=(NO_GPU,)), sources)
+        if not any(_uses_gpu(package, sources) for package in plain.changes):
+            return plain
+    return planner(replace(request, machines=session.targets.require_machines()), sources)
+
+
+def _uses_gpu(package: Package, sources: Sources) -> bool:
+    if package.is_gpu or not (package.file and is_native(package.file)):
+        return package.is_gpu
+    facts = sources.facts(package) if sources.metadata(package).gpu_hint else None
+    return bool(facts and facts.is_cuda)
 
 
 def lasting(plan: Plan) -> Plan:
     """Refuse to write down a plan that an outage may have changed."""
     if plan.missed:
-        hint = "It may have a better build, so nothing was written. Try again, or do without it: --torch-index off --jax-index off"
-        raise FetchError(plan.missed[0].message, [hint])
+        hints = [
+            "It may have a better build, so nothing was written.",
+            "Try again, or do without it: --torch-index off --jax-index off",
+        ]
+        raise FetchError(plan.missed[0].message, hints)
     return plan

@@ -9,7 +9,7 @@ from archpin.compat.toolkits import dotted
 from archpin.index.urls import public
 
 if TYPE_CHECKING:
-    from archpin.jobs.install import Proof
+    from archpin.jobs.proof import Proof
     from archpin.resolver.model import Package, Plan
 
 
@@ -124,16 +124,16 @@ def checkup(proof: Proof) -> Checkup:
         proof.ok,
         [Problem(*each[:4]) for each in proof.findings],
         [Trial(*each) for each in proof.results],
-        proof.absent,
+        proof.absent_gpus,
     )
 
 
-def installation(plan: Plan, removed: list[str], proof: Proof, restart_for: list[str]) -> Installation:
+def installation(plan: Plan, proof: Proof, restart_for: list[str]) -> Installation:
     changed = [package.name for package in plan.changes]
     return Installation(
         **vars(resolution(plan)),
         **vars(checkup(proof)),
         changed=changed,
-        removed=removed,
+        removed=list(plan.remove),
         restart_for=restart_for,
     )

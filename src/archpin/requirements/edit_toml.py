@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -60,6 +60,14 @@ def unpin(pinned: Mapping[str, Any]) -> dict[str, Any]:
     if dig(data, RECORD) is not None:
         _put(data, RECORD, None)
     return data
+
+
+def pinned_lines(pinned: Mapping[str, Any]) -> Iterator[str]:
+    """The requirements that archpin wrote."""
+    for edit in dig(pinned, (*RECORD, "edits"), []):
+        for value in as_list(edit.get("now"))[:1]:
+            version = value.get("version") if isinstance(value, dict) else value
+            yield f"{edit['key'][-1]}=={version}" if "key" in edit else str(value)
 
 
 class Editor:

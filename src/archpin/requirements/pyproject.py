@@ -60,6 +60,10 @@ class Project:
         self.is_poetry = dig(data, ("project", "dependencies")) is None and bool(dig(data, _POETRY))
 
     @property
+    def has_requirements(self) -> bool:
+        return self.is_poetry or bool({"project", "dependency-groups"} & self.data.keys())
+
+    @property
     def extras(self) -> dict[str, Address]:
         table = ("tool", "poetry", "extras") if self.is_poetry else ("project", "optional-dependencies")
         return {canonicalize_name(name): (*table, name) for name in dig(self.data, table, {})}
@@ -154,7 +158,7 @@ class Project:
             raise UsageError(f"{self.path} has a value of the wrong form: {error}.") from None
 
     def _read_into(self, inputs: Inputs, selection: Selection) -> None:
-        if not {"project", "dependency-groups"} & self.data.keys() and not self.is_poetry:
+        if not self.has_requirements:
             raise UsageError(
                 f"{self.path} has no [project] table.",
                 [f"To build the project, name its folder: {self.path.parent}/"],

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
@@ -18,19 +17,12 @@ from archpin.resolver.solver import Solver, StuckError, context_for
 from archpin.resolver.sources import Sources
 from archpin.stacks import rules, torch
 from archpin.stacks.base import Need
-from archpin.target.installed import Installed
 
 _PASSES = 6
 _ROUNDS = 4000
 
 
-class Change(NamedTuple):
-    plan: Plan
-    #: What is no longer needed once the plan is installed.
-    remove: list[Installed]
-
-
-def plan_in_place(request: Request, sources: Sources, reinstall: Collection[str] = ()) -> Change:
+def plan_in_place(request: Request, sources: Sources, reinstall: Collection[str] = ()) -> Plan:
     """`request.installed` is the whole environment. Packages in `reinstall` keep only their version."""
     everything = request.installed
     held = frozenset(name for name, each in everything.items() if each.local and each.owner)
@@ -48,7 +40,7 @@ def plan_in_place(request: Request, sources: Sources, reinstall: Collection[str]
     if not request.no_deps:
         plan = _accommodate(plan, neighbours, Solver(sources, _ROUNDS))
     notes = [*plan.notes, *_casualties(plan, neighbours), *_left_alone(plan, request, neighbours)]
-    return Change(finish(replace(plan, notes=tuple(notes)), sources), neighbours.orphans(plan))
+    return finish(replace(plan, notes=tuple(notes), remove=tuple(sorted(neighbours.orphans(plan)))), sources)
 
 
 def _first(request: Request, sources: Sources) -> Plan:

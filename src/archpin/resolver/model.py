@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -59,6 +59,10 @@ class Request:
             (self.no_binary, self.only_binary) if file.is_wheel else (self.only_binary, self.no_binary)
         )
         return name not in banned and (":all:" not in banned or name in other)
+
+    def preferring(self, versions: Mapping[str, Version]) -> Request:
+        kept = {name: version for name, version in versions.items() if not self.upgrades(name)}
+        return replace(self, preferred=kept)
 
     def upgrades(self, name: str) -> bool:
         return name in self.upgrade or "*" in self.upgrade
@@ -121,6 +125,8 @@ class Plan:
     notes: tuple[str, ...] = ()
     #: Failures of the PyTorch or JAX index that may have changed the answer.
     missed: tuple[FetchError, ...] = ()
+    #: The installed packages that are no longer needed once it is installed.
+    remove: tuple[str, ...] = ()
 
     @cached_property
     def by_name(self) -> dict[str, Package]:

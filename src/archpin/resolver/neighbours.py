@@ -86,7 +86,7 @@ class Neighbours:
         """What it needs and does not say."""
         return list(rules.needs(self.package(name).release, self._context)) if rules.is_gpu_name(name) else []
 
-    def orphans(self, plan: Plan) -> list[Installed]:
+    def orphans(self, plan: Plan) -> set[str]:
         """What replaced builds brought along, and other majors' editions of the plan's packages."""
         planned, families = plan.by_name.keys(), {family(name) for name in plan.by_name}
         others = {name for name, each in self.installed.items() if name not in planned and not each.owner}
@@ -96,12 +96,10 @@ class Neighbours:
         replaced = {package.name for package in plan.changes if package.name in self.installed}
         loose = (self.brought_by(replaced | rivals) & others) - rivals
         if not loose:
-            return [self.installed[name] for name in sorted(rivals)]
+            return rivals
+        # cuda-toolkit names every library in its extras, so it speaks only for a package that needs it.
         staying = self.installed.keys() - loose - rivals - replaced - {"cuda-toolkit"}
-        # cuda-toolkit names a library for each extra, so it keeps them only if something outside the plan keeps it.
-        return [
-            self.installed[name] for name in sorted(rivals | (loose - self.brought_by(staying, but=planned)))
-        ]
+        return rivals | (loose - self.brought_by(staying, but=planned))
 
     def brought_by(self, names: Iterable[str], but: Iterable[str] = ()) -> set[str]:
         found: set[str] = set()
@@ -122,13 +120,13 @@ class Neighbours:
         changed = {package.name: package for package in plan.changes}
         if not changed:
             return
-        leaving = {each.name for each in self.orphans(plan)}
+        leaving = self.orphans(plan)
         bound = [package.majors for package in changed.values() if package.majors and self._context.seats]
         for name in self.installed.keys() - plan.by_name.keys() - leaving:
             for need in (*self.needs(name), *self.implied(name)):
                 if need.name in changed and not allows(need, changed[need.name]) and self._counts(name, need):
                     yield name, need
-            if bound and (name.endswith("-plugin") or not rules.is_brought_along(name)):
+            if bound and rules.stands_alone(name):
                 own = self.package(name).majors
                 if own and not all(own & majors for majors in bound):
                     yield name, None

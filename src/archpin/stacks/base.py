@@ -30,10 +30,13 @@ class Release(NamedTuple):
     #: Such as `cu126` or `cpu` for torch, and `cuda12` for jax. Empty where there is only one kind.
     build: str = ""
 
+    @property
+    def title(self) -> str:
+        """Its name. jax's build is an extra, and shows in no version."""
+        return f"jax[{self.build}]" if self.name == "jax" and self.build else self.name
+
     def __str__(self) -> str:
-        if self.name == "jax" and self.build:
-            return f"jax[{self.build}] {self.version}"
-        return f"{self.name} {self.version}"
+        return f"{self.title} {self.version}"
 
 
 @dataclass(frozen=True, eq=False)

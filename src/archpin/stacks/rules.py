@@ -44,6 +44,11 @@ def is_brought_along(name: str) -> bool:
     )
 
 
+def stands_alone(name: str) -> bool:
+    """Whether it is more than a framework's baggage. A JAX plugin is: it says which CUDA jax uses."""
+    return name.endswith("-plugin") or not is_brought_along(name)
+
+
 def is_gpu_name(name: str) -> bool:
     """Whether the name alone marks a GPU package."""
     stated = name in torch.FAMILY or _named("floor", name) or per_major_template(name)

@@ -68,6 +68,10 @@ class Installed:
         lines = self.read("RECORD").decode("utf-8", "surrogateescape").splitlines()
         return {row[0]: (row[1], row[2]) for row in csv.reader(lines) if len(row) == 3}
 
+    @property
+    def altered_libraries(self) -> list[str]:
+        return self.altered(r"\.(so|dll)\b")
+
     def altered(self, pattern: str = "") -> list[str]:
         """Those of its files that match `pattern` and are gone or have another size."""
         wanted = re.compile(pattern)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from archpin.compat.hardware import Driver, Machine
@@ -15,17 +15,22 @@ from archpin.target.names import gpu_named
 NO_GPU = Machine((), Driver())
 
 
+def saved(files: Iterable[Path]) -> list[Machine]:
+    return [
+        machine for path in files for machine in profiles.parse(read_text(path).text, str(path), path.stem)
+    ]
+
+
 def named(
-    gpus: Sequence[str], driver: str | None, files: Sequence[Path], *, windows: bool
+    gpus: Sequence[str], driver: str | None, profiled: Iterable[Machine], *, windows: bool
 ) -> tuple[Machine, ...]:
     """Each GPU name is a machine of its own. `A100@535` gives one its own driver."""
     names = [name.strip() for value in gpus for name in re.split(r"[,;]", value) if name.strip()]
     machines = [_from_name(name, driver, windows) for name in names]
-    for path in files:
-        for machine in profiles.parse(read_text(path).text, str(path), path.stem):
-            if driver and machine.driver.assumed:
-                machine = machine._replace(driver=stated_driver(driver, windows))
-            machines.append(machine)
+    for machine in profiled:
+        if driver and machine.driver.assumed:
+            machine = machine._replace(driver=stated_driver(driver, windows))
+        machines.append(machine)
     if NO_GPU in machines and any(machine.gpus for machine in machines):
         raise UsageError("--gpu none cannot be combined with a GPU.", ["A GPU build also runs on the CPU."])
     return tuple(dict.fromkeys(machines))

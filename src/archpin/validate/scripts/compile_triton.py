@@ -34,4 +34,4 @@ def compile_for(arch: int) -> None:
 
 def checks(settings: Any) -> Iterator[Tuple[str, str, Any]]:
     major, minor = settings["capability"]
-    yield f"sm_{major}{minor}", "Triton compilation", partial(compile_for, major * 10 + minor)
+    yield f"sm_{major}{minor}", "compilation", partial(compile_for, major * 10 + minor)

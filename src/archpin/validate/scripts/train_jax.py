@@ -44,10 +44,10 @@ def train(device: Any) -> str:
     if not found[-1] < found[0]:
         raise RuntimeError(f"the loss did not fall: {found}")
     if device.platform == "cpu":
-        return f"{STEPS} steps, and the loss fell"
+        return "the loss fell"
     if not np.allclose(found, losses(jax.devices("cpu")[0]), 0.02, 0.02):
         raise RuntimeError("the results do not match the CPU")
-    return f"{STEPS} steps, the loss fell, and results match the CPU"
+    return "the loss fell, and results match the CPU"
 
 
 def agrees(device: Any, function: Any, expected: Any, dtype: Any) -> None:

@@ -44,10 +44,10 @@ def train(device: Any) -> str:
     if not found[-1] < found[0]:
         raise RuntimeError(f"the loss did not fall: {found}")
     if device.type == "cpu":
-        return f"{STEPS} steps, and the loss fell"
+        return "the loss fell"
     same(torch.tensor(found), torch.tensor(losses(net, images, labels, torch.device("cpu"))))
     matmul(device, torch.float16)
-    return f"{STEPS} steps, the loss fell, and results match the CPU"
+    return "the loss fell, and results match the CPU"
 
 
 def matmul(device: Any, dtype: Any) -> None:
@@ -118,8 +118,8 @@ def checks(settings: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
             if capability >= (8, 0):
                 yield name, "bf16", partial(matmul, device, torch.bfloat16)
             if "torchvision" in settings["imports"]:
-                yield name, "torchvision ops", partial(boxes, device)
+                yield name, "vision ops", partial(boxes, device)
             if capability >= (7, 0) and settings["compile"]:
-                yield name, "torch.compile", partial(compiled, device)
+                yield name, "compile", partial(compiled, device)
     for module in settings["imports"]:
         yield "", f"import {module}", partial(load, module)

@@ -1,0 +1,125 @@
+"""The Python and the GPUs that a command is for: named, else recorded in its file, else those here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from archpin.apply.record import Recorded
+from archpin.compat.hardware import Machine
+from archpin.errors import DriverError, NoGpuError, UsageError
+from archpin.jobs.options import Options
+from archpin.target import interpreter, machines
+from archpin.target.interpreter import Interpreter
+from archpin.target.python import Python, platform_named, version_named
+
+if TYPE_CHECKING:
+    from archpin.target.nvml import Detection
+
+_NAME_ONE = (
+    "For a GPU that is elsewhere, name it:  --gpu NAME, such as --gpu T4 --driver 535",
+    "For CPU builds:                        --gpu none",
+)
+
+
+class Targets:
+    def __init__(
+        self, options: Options, note: Callable[[str], None], ask: Callable[[], str] | None, *, foreign: bool
+    ) -> None:
+        """`ask` gets a GPU's name from the user. A `foreign` job may be for another system."""
+        self._options, self._note, self._ask, self._foreign = options, note, ask, foreign
+        #: What the file in hand was written for. Set it before anything else is read.
+        self.recorded: Recorded | None = None
+
+    @cached_property
+    def interpreter(self) -> Interpreter:
+        return interpreter.find(self._options.python)
+
+    @cached_property
+    def python(self) -> Python:
+        options, own = self._options, self.interpreter.python
+        if not self._foreign:
+            return own
+        version, platform = options.python_version, options.platform or self._profiled_platform()
+        if self.recorded and not options.python:
+            platform = platform or self.recorded.platform
+            if self.recorded.python_version != own.series:
+                version = version or self.recorded.python_version
+        numbers, free_threaded = version_named(version) if version else (own.version, own.free_threaded)
+        if platform:
+            return Python(numbers, platform_named(platform), free_threaded)
+        return Python(numbers, own.platform, free_threaded, own.observed)
+
+    @cached_property
+    def _profiles(self) -> list[Machine]:
+        return machines.saved(map(Path, self._options.machine))
+
+    def _profiled_platform(self) -> str | None:
+        """The oldest platform among the saved profiles."""
+        platforms = sorted({platform_named(each.platform) for each in self._profiles if each.platform})
+        if len({Python((3, 12, 0), platform).platform_marker for platform in platforms}) > 1:
+            message = f"These machines are of different platforms: {', '.join(platforms)}."
+            raise UsageError(message, ["Lock for each platform apart."])
+        return min(platforms, key=len, default=None)
+
+    @cached_property
+    def detection(self) -> Detection | DriverError:
+        from archpin.target.nvml import detect
+
+        try:
+            return detect()
+        except DriverError as error:
+            return error
+
+    @property
+    def here(self) -> Machine:
+        return machines.NO_GPU if isinstance(self.detection, DriverError) else self.detection.machine
+
+    @cached_property
+    def machines(self) -> tuple[Machine, ...]:
+        """Empty if none was named or found."""
+        if named := self._named(*self._options.gpu):
+            return named if self._foreign else tuple(map(self._with_real_driver, named))
+        # To install, the GPU that is here beats the file's. To write the file again, it does not.
+        if self.recorded and self.recorded.machines and (self._foreign or not self.here.gpus):
+            self._note(f"Using the targets recorded in {self.recorded.where}. --gpu chooses others.")
+            return tuple(map(self._with_stated_driver, self.recorded.machines))
+        if self.python.system == "darwin":
+            return (machines.NO_GPU,)
+        if isinstance(self.detection, DriverError) or not self.here.gpus:
+            return ()
+        for note in self.detection.notes:
+            self._note(note)
+        return (self._with_stated_driver(self.here),)
+
+    def require_machines(self) -> tuple[Machine, ...]:
+        """Never guess: ask, or fail."""
+        if self.machines:
+            return self.machines
+        if isinstance(self.detection, DriverError):
+            raise self.detection
+        if self._ask and (answered := self._named(self._ask())):
+            self.machines = answered
+            return answered
+        hidden = " CUDA_VISIBLE_DEVICES hides those that are here." if self.detection.hidden else ""
+        raise NoGpuError(f"No NVIDIA GPU was found, and none was named.{hidden}", _NAME_ONE)
+
+    def _named(self, *gpus: str) -> tuple[Machine, ...]:
+        return machines.named(
+            gpus, self._options.driver, self._profiles, windows=self.python.system == "win32"
+        )
+
+    def _with_real_driver(self, machine: Machine) -> Machine:
+        """Where a named GPU is right here, its real driver beats an assumption."""
+        if machine.driver.assumed and self.here.has(machine.gpus[0]):
+            return machine._replace(driver=self.here.driver)
+        return machine
+
+    def _with_stated_driver(self, machine: Machine) -> Machine:
+        if self._options.driver and machine.gpus:
+            return machine._replace(
+                driver=machines.stated_driver(self._options.driver, machine.driver.windows)
+            )
+        return machine
