@@ -122,7 +122,7 @@ def install(
 def check(
     *, static: bool = False, fix: bool = False, progress: Progress = silent, **settings: Unpack[Settings]
 ) -> Checkup:
-    """Audit this interpreter's environment, or that of `python`. With `fix`, the result is that of after the repair."""
+    """Audit this interpreter's environment, or that of `python`. With `fix`, repair it first."""
     with Session(_options(settings), progress) as session:
         report = checking.check(session, static=static)
         if fix and (prepared := checking.prepare_fix(session, report)):

@@ -59,6 +59,10 @@ class Children:
         command = [find_uv_bin(), "--no-config", "pip", *arguments, "--python", self.interpreter.executable]
         return self._run(command, self._uv_variables(), f"uv failed {doing}.", show)
 
+    @property
+    def build_options(self) -> list[str]:
+        return [] if self.build_isolation else ["--no-build-isolation"]
+
     def scratch_file(self, name: str, text: str) -> Path:
         path = self.client.cache.scratch / os.urandom(4).hex() / name
         path.parent.mkdir()
@@ -98,8 +102,8 @@ class Children:
             "PIP_INDEX_URL": urls.public(settings.index_url or ""),
             "PIP_EXTRA_INDEX_URL": _spaced([*settings.first_indexes, *settings.extra_index_urls]),
             "PIP_FIND_LINKS": _spaced(settings.find_links),
-            "PIP_NO_INDEX": "1" * (settings.no_index or network.offline),
-            "PIP_NO_CACHE_DIR": "1" * (self.client.cache.folder is None),
+            "PIP_NO_INDEX": _switch(settings.no_index or network.offline),
+            "PIP_NO_CACHE_DIR": _switch(self.client.cache.folder is None),
             "PIP_TRUSTED_HOST": " ".join(network.trusted_hosts),
             "PIP_CERT": network.cert or "",
             "PIP_CLIENT_CERT": network.client_cert or "",
@@ -118,12 +122,12 @@ class Children:
             "UV_INDEX": _spaced([*settings.first_indexes, *settings.extra_index_urls]),
             "UV_INDEX_STRATEGY": "" if settings.first_indexes else "unsafe-best-match",
             "UV_FIND_LINKS": ",".join(map(urls.public, links)),
-            "UV_OFFLINE": "1" * network.offline,
-            "UV_NO_CACHE": "1" * (self.client.cache.folder is None),
+            "UV_OFFLINE": _switch(network.offline),
+            "UV_NO_CACHE": _switch(self.client.cache.folder is None),
             "UV_INSECURE_HOST": " ".join(network.trusted_hosts),
             "UV_HTTP_TIMEOUT": os.environ.get("UV_HTTP_TIMEOUT") or str(int(2 * network.timeout) + 1),
             "UV_HTTP_RETRIES": str(network.retries),
-            "UV_NATIVE_TLS": "1" * (not bundle and "SSL_CERT_FILE" not in os.environ),
+            "UV_NATIVE_TLS": _switch(not bundle and "SSL_CERT_FILE" not in os.environ),
             "SSL_CERT_DIR" if os.path.isdir(bundle) else "SSL_CERT_FILE": bundle,
             "SSL_CLIENT_CERT": network.client_cert or "",
             **self._proxy(),
@@ -151,6 +155,10 @@ class Children:
             )
         netrc = self.scratch_file("netrc", "".join(entries))
         return {**variables, "GIT_CONFIG_COUNT": str(count), "NETRC": str(netrc)}
+
+
+def _switch(on: bool) -> str:
+    return "1" if on else ""
 
 
 def _spaced(locations: Sequence[str]) -> str:

@@ -22,7 +22,7 @@ from archpin.tasks import concurrently
 
 class Installer(Protocol):
     def install(self, pinned: Sequence[Pinned], replaced: Collection[str]) -> None:
-        """Copies of those `replaced` are installed. Nothing is removed until all are downloaded and their hashes match."""
+        """Nothing is removed, not even what is `replaced`, until all are downloaded and verified."""
 
     def uninstall(self, names: Sequence[str]) -> None: ...
 
@@ -47,9 +47,11 @@ class Uv:
         arguments += [
             f"--reinstall-package={each.package.name}" for each in pinned if each.package.name in replaced
         ]
-        arguments += ["--compile-bytecode"] * bool(self.compile_bytecode)
-        arguments += ["--no-build-isolation"] * (not self.children.build_isolation)
-        arguments += ["--no-index"] * self.children.settings.no_index
+        arguments += self.children.build_options
+        if self.compile_bytecode:
+            arguments.append("--compile-bytecode")
+        if self.children.settings.no_index:
+            arguments.append("--no-index")
         self.children.uv(arguments, "to install the plan", show=self.show)
 
     def uninstall(self, names: Sequence[str]) -> None:
@@ -69,12 +71,9 @@ class Pip:
         page = children.scratch_file("links.html", "<!DOCTYPE html>\n" + "".join(anchors))
         exact = [f"{package.name}==={package.version}" for package in listed]
         linked = [_checked_link(each) for each in pinned if each.package.link]
-        options = [
-            "--no-deps",
-            "--force-reinstall",
-            *["--no-compile"] * (self.compile_bytecode is False),
-            *self._isolation,
-        ]
+        options = ["--no-deps", "--force-reinstall", *children.build_options]
+        if self.compile_bytecode is False:
+            options.append("--no-compile")
         # Links go first: they may fail to build, and their builds need the indexes.
         for lines, sources in ((linked, []), (exact, ["--no-index", "--find-links", str(page)])):
             if lines:
@@ -83,10 +82,6 @@ class Pip:
 
     def uninstall(self, names: Sequence[str]) -> None:
         self.children.pip(["uninstall", "--yes", *names], "to remove packages")
-
-    @property
-    def _isolation(self) -> list[str]:
-        return ["--no-build-isolation"] * (not self.children.build_isolation)
 
     def _wheels(self, packages: list[Package]) -> list[Path]:
         """Download several at once, which pip does not, and build the sdists."""
@@ -102,7 +97,7 @@ class Pip:
         if sdists := [str(path) for path in paths if path.suffix != ".whl"]:
             built = self.children.scratch_file("built", "").parent
             self.children.pip(
-                ["wheel", "--no-deps", *self._isolation, "--wheel-dir", str(built), *sdists],
+                ["wheel", "--no-deps", *self.children.build_options, "--wheel-dir", str(built), *sdists],
                 "to build a wheel",
             )
             paths += built.glob("*.whl")

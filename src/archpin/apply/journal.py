@@ -63,7 +63,8 @@ def requirement_of(installed: Installed | None) -> str:
     if vcs:
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     url += f"#subdirectory={origin['subdirectory']}" if origin.get("subdirectory") else ""
-    return "-e " * bool(origin.get("dir_info", {}).get("editable")) + f"{installed.name} @ {url}"
+    line = f"{installed.name} @ {url}"
+    return f"-e {line}" if origin.get("dir_info", {}).get("editable") else line
 
 
 def damaged(journal: Journal, installed: Mapping[str, Installed]) -> set[str]:

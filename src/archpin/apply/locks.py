@@ -67,7 +67,7 @@ def _index_lines(plan: Plan, base: Path, settings: IndexSettings) -> list[str]:
         for url in used(settings.find_links)
     ]
     return [
-        *["--no-index"] * settings.no_index,
+        *(["--no-index"] if settings.no_index else []),
         *(
             [f"--index-url {urls.public(settings.index_url)}"]
             if settings.index_url and not settings.no_index

@@ -46,7 +46,8 @@ def requirement_for(pinned: Pinned, base: Path | None = None) -> str:
         return f"{package.name} @ {kind}+{repository}@{package.commit}{inside}"
     path = place(url, base).get("path") if base else None
     if path and not inside and not any(character in path for character in " #;\n"):
-        return "-e " * link.editable + (path if path.startswith(".") else f"./{path}")
+        path = path if path.startswith(".") else f"./{path}"
+        return f"-e {path}" if link.editable else path
     return f"-e {url}{inside}" if link.editable else f"{package.name} @ {url}{inside}"
 
 

@@ -30,11 +30,8 @@ def pins_for(
     for_lines: dict[str, Pin | None] = {name: pin for name, pin in pins.items() if plan.by_name[name].is_gpu}
     for wanted in plan.request.requirements:
         if wanted.name not in plan.by_name:  # Corrected to another major, or dropped by --relax.
-            template = rules.per_major_template(wanted.name)
-            for_lines[wanted.name] = next(
-                (pin for pin in pins.values() if template and rules.per_major_template(pin.name) == template),
-                None,
-            )
+            other = plan.other_edition(wanted.name)
+            for_lines[wanted.name] = pins.get(other.name) if other else None
     essential = [
         pins[name] for name in pins if plan.by_name[name].is_gpu and _is_essential(plan.by_name[name], plan)
     ]
@@ -65,7 +62,7 @@ def _pin(package: Package, settings: IndexSettings, metadata: Metadata | None, s
         package.version,
         sha256,
         extra,
-        platform_only=rules.is_brought_along(name) or name == "jaxlib" and bool(package.majors),
+        platform_only=rules.is_brought_along(name) or (name == "jaxlib" and bool(package.majors)),
     )
     if not (file and file.vendor):
         return pin

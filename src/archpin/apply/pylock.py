@@ -159,6 +159,4 @@ class Lock:
             url = f"{source.type}+{url}@{source.commit_id}"
         elif isinstance(source, pylock.PackageArchive) and "sha256" in source.hashes:
             fragments.append(f"sha256={source.hashes['sha256']}")
-        return Link(
-            url + "#" * bool(fragments) + "&".join(fragments), bool(getattr(source, "editable", False))
-        )
+        return Link(f"{url}#{'&'.join(fragments)}".rstrip("#"), bool(getattr(source, "editable", False)))

@@ -14,11 +14,13 @@ from archpin.audit.scene import Finding, Scene
 from archpin.compat.rule import Status
 from archpin.compat.toolkits import dotted, number
 from archpin.resolver.model import Package
+from archpin.target.installed import Installed
 from archpin.wheels import elf
 from archpin.wheels.facts import conclude
 from archpin.wheels.installed import survey_library
 
 _WHEELS = re.compile(r"nvidia-(cudnn|cublas|nvjitlink)(-cu\d+)?")
+_PARTS = re.compile(r"/lib(cudnn|cublas|nvJitLink)\w*\.so\.\d+$")
 #: The libraries that a framework opens itself. Each opens the other parts of its package.
 _ENTRY_POINTS = re.compile(r"lib(cudnn|cublas|nvJitLink)\.so\.\d+")
 #: From this release the JAX plugin opens the wheels' libraries by path.
@@ -31,41 +33,36 @@ def _immune(scene: Scene, names: list[str]) -> dict[str, set[str]]:
     if "torch" in scene.packages and scene.packages["torch"].majors:
         first = scene.file("torch", "/libtorch_global_deps.so") or scene.file("torch", "/libtorch_cuda.so")
         found["torch"] = elf.pinned_dependencies(first) if first else set()
-    if "jax" in scene.packages and any(
-        each.majors for name, each in scene.packages.items() if name.startswith("jax")
-    ):
+    if scene.jax_major:
         preloads = scene.packages["jax"].version >= _JAX_PRELOADS_FROM
         found["jax"] = {name for name in names if preloads and _ENTRY_POINTS.fullmatch(name)}
     return found
 
 
 def shadows(scene: Scene) -> Iterator[Finding]:
-    folders = [folder for folder in scene.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
-    for package in scene.packages.values() if folders and scene.seats else ():
-        if not _WHEELS.fullmatch(package.name) or not package.installed:
-            continue
-        own = {
-            Path(path).name: package.installed.info.parent / path
-            for path in package.installed.record
-            if re.search(r"/lib(cudnn|cublas|nvJitLink)\w*\.so\.\d+$", path)
-        }
-        first = {
-            name: next((path for folder in folders if os.path.exists(path := Path(folder, name))), None)
-            for name in own
-        }
-        foreign = {name: path for name, path in first.items() if path and not _same(path, own[name])}
-        for framework, immune in _immune(scene, list(own)).items() if foreign else ():
-            loaded = {name: path for name, path in foreign.items() if name not in immune}
+    folders = list(filter(None, scene.environ.get("LD_LIBRARY_PATH", "").split(":")))
+    if not (folders and scene.seats):
+        return
+    for name in filter(_WHEELS.fullmatch, scene.packages):
+        package, foreign = scene.packages[name], _foreign(scene.neighbours.installed[name], folders)
+        for framework, immune in _immune(scene, list(foreign)).items():
+            loaded = {library: path for library, path in foreign.items() if library not in immune}
             if found := _wrong(scene, package, loaded, whole=any(map(_ENTRY_POINTS.fullmatch, loaded))):
                 path, why = found
                 others = ":".join(folder for folder in folders if Path(folder) != path.parent)
                 fix = f"export LD_LIBRARY_PATH={shlex.quote(others)}" if others else "unset LD_LIBRARY_PATH"
-                yield Finding(
-                    "error",
-                    framework,
-                    f"{framework} would load {path} from LD_LIBRARY_PATH in place of {package}'s: {why}.",
-                    fix,
-                )
+                message = f"{framework} would load {path} from LD_LIBRARY_PATH in place of {package}'s"
+                yield Finding("error", framework, f"{message}: {why}.", fix)
+
+
+def _foreign(installed: Installed, folders: list[str]) -> dict[str, Path]:
+    """The libraries in `folders` that come before this wheel's own, and differ from them."""
+    found = {}
+    for own in (installed.info.parent / path for path in installed.record if _PARTS.search(path)):
+        first = next(filter(os.path.exists, (Path(folder, own.name) for folder in folders)), None)
+        if first and not _same(first, own):
+            found[own.name] = first
+    return found
 
 
 def _same(one: Path, other: Path) -> bool:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from archpin.compat.hardware import Seat
 from archpin.index.cache import Cache
@@ -13,6 +15,7 @@ from archpin.resolver.model import Package
 from archpin.resolver.neighbours import Neighbours
 from archpin.stacks.base import Context
 from archpin.target.interpreter import Interpreter
+from archpin.validate.run import Result, exercise
 
 
 class Finding(NamedTuple):
@@ -44,9 +47,29 @@ class Scene:
         return self.context.seats
 
     @property
-    def quiet(self) -> dict[str, str]:
-        """Variables for a child, so that with --no-cache it leaves nothing behind."""
-        return {} if self.cache.folder else {"PYTHONDONTWRITEBYTECODE": "1", "CUDA_CACHE_DISABLE": "1"}
+    def jax_major(self) -> int:
+        """The CUDA major of JAX's plugin or CUDA jaxlib, or 0 if it has neither."""
+        parts = (each for name, each in self.packages.items() if name == "jaxlib" or name.endswith("-plugin"))
+        return (
+            max((major for each in parts for major in each.majors), default=0)
+            if "jax" in self.packages
+            else 0
+        )
+
+    def on_path(self, program: str) -> Path | None:
+        found = shutil.which(program, path=self.environ.get("PATH", ""))
+        return Path(found) if found else None
+
+    def exercise(
+        self, package: str, script: str, settings: Mapping[str, Any], **variables: str
+    ) -> list[Result]:
+        if not self.cache.folder:  # With --no-cache, the child must leave nothing behind either.
+            variables |= {"PYTHONDONTWRITEBYTECODE": "1", "CUDA_CACHE_DISABLE": "1"}
+        return exercise(self.interpreter.executable, package, script, settings, variables, self.cache.scratch)
+
+    def install(self, *arguments: str) -> str:
+        """The command that installs these here."""
+        return f"archpin install {shlex.join(arguments)}{self.flags}"
 
     @property
     def fix_command(self) -> str:
@@ -56,7 +79,7 @@ class Scene:
         """An error that other packages cure."""
         installed = self.neighbours.installed.get(name)
         if installed and installed.owner and installed.local:
-            fix = f"change it with {installed.owner}'s own tools, or use a new virtual environment: python -m venv .venv"
+            fix = f"change it with {installed.owner}'s own tools, or start afresh: python -m venv .venv"
             return Finding(
                 "error", name, f"{message} It belongs to {installed.owner}, so archpin leaves it alone.", fix
             )

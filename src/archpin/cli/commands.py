@@ -251,11 +251,8 @@ def catalog(arguments: Namespace, terminal: Terminal) -> int:
             arguments.platforms,
         )
     failures = [failure for each in built for failure in each.failures]
-    terminal.show(
-        [
-            f"The catalog has {render.count(sum(each.wheels for each in built), 'wheel')}, of which {sum(each.read for each in built)} were read now."
-        ]
-    )
+    wheels, read = sum(each.wheels for each in built), sum(each.read for each in built)
+    terminal.show([f"The catalog has {render.count(wheels, 'wheel')}, of which {read} were read now."])
     terminal.data({"projects": [each._asdict() for each in built]})
     terminal.error(failures)
     return FetchError.exit_code if failures else 0

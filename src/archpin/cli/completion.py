@@ -4,6 +4,16 @@ from __future__ import annotations
 
 from archpin.cli import parser
 
+_BASH = """\
+_archpin() {
+    local current="${COMP_WORDS[COMP_CWORD]}" words=
+    if [[ $COMP_CWORD == 1 ]]; then words='@COMMANDS@'
+    elif [[ $current == -* ]]; then case "${COMP_WORDS[1]}" in
+@CASES@    esac; fi
+    COMPREPLY=($(compgen -W "$words" -- "$current"))
+}
+complete -o default -F _archpin archpin"""
+
 
 def script(shell: str) -> str:
     commands = {
@@ -25,13 +35,5 @@ def script(shell: str) -> str:
         ]
         return "\n".join(lines)
     cases = "".join(f"        {name}) words='{' '.join(flags)}' ;;\n" for name, flags in commands.items())
-    return (
-        "autoload -U +X bashcompinit && bashcompinit\n" * (shell == "zsh")
-        + "_archpin() {\n"
-        + '    local current="${COMP_WORDS[COMP_CWORD]}" words=\n'
-        + f"    if [[ $COMP_CWORD == 1 ]]; then words='{' '.join(commands)}'\n"
-        + f'    elif [[ $current == -* ]]; then case "${{COMP_WORDS[1]}}" in\n{cases}    esac; fi\n'
-        + '    COMPREPLY=($(compgen -W "$words" -- "$current"))\n'
-        + "}\n"
-        + "complete -o default -F _archpin archpin"
-    )
+    bash = _BASH.replace("@COMMANDS@", " ".join(commands)).replace("@CASES@", cases)
+    return f"autoload -U +X bashcompinit && bashcompinit\n{bash}" if shell == "zsh" else bash

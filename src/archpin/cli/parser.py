@@ -315,7 +315,7 @@ def parse(arguments: list[str]) -> argparse.Namespace | None:
         return None
     for flag in (argument.partition("=")[0] for argument in arguments):
         if (instead := next((hint for flags, hint in _REFUSED.items() if flag in flags), None)) is not None:
-            raise UsageError(f"archpin does not support pip's {flag}.", [instead] * bool(instead))
+            raise UsageError(f"archpin does not support pip's {flag}.", filter(None, [instead]))
         if arguments[0] == "install" and flag in ("--python-version", "--platform"):
             raise UsageError(
                 f"install acts on a real environment, so it takes no {flag}.",

@@ -71,11 +71,10 @@ def inspection(found: Inspection, *, verbose: bool) -> Iterator[str]:
         yield _field("Driver", f"{toolkits.lowest_driver(needs) or f'one for CUDA {dotted(needs)}'} or newer")
     if found.bytes_read and found.size:
         yield _field("Read", f"{size(found.bytes_read)} of {size(found.size)}")
-    for sample in found.survey.samples if verbose else ():
-        yield from [
-            f"  {sample.library}",
-            *(f"  {number:>6} x {targets}" for targets, number in sample.counts.items()),
-        ] * bool(sample.counts)
+    for sample in found.survey.samples:
+        if verbose and sample.counts:
+            yield f"  {sample.library}"
+            yield from (f"  {number:>6} x {targets}" for targets, number in sample.counts.items())
 
 
 def columns_for(own: Collection[Number]) -> list[Number]:

@@ -63,6 +63,8 @@ class Finder:
 
     def _vendor_files(self, url: str | None, project: str, wanted: Callable[[str], bool]) -> list[File]:
         try:
+            if project != "jaxlib" and "torch" in self.outages:  # Do not wait for it again.
+                raise self.outages["torch"]
             page = self._vendor_page(url) if url else None
         except FetchError as error:
             self.outages[project] = error

@@ -47,7 +47,7 @@ class IndexSettings:
     torch_variant: str | None = None
     #: Whether the public PyTorch and JAX hosts are left out because the user has an index of their own.
     private: bool = False
-    network: Network = Network()  # noqa: RUF009
+    network: Network = Network()
 
     @property
     def indexes(self) -> tuple[str, ...]:

@@ -78,7 +78,7 @@ def _file(subject: str, python: Python, sources: Sources) -> File:
 
 
 def _builds(wanted: Wanted, python: Python, sources: Sources) -> Iterator[list[File]]:
-    """For each version that matches, newest first, one wheel of each build. The default index's comes first."""
+    """For each version that matches, newest first, one wheel of each build, the default index's first."""
     found, name = False, wanted.name
     named = bool(label_in(wanted.specifier))
     for version, files in sources.listing(name, python, jax_page=name == "jaxlib" and named).items():
@@ -90,9 +90,9 @@ def _builds(wanted: Wanted, python: Python, sources: Sources) -> Iterator[list[F
         )
         for file in sorted(wheels, key=lambda file: (file.vendor, python.rank(file.tags) or 0)):
             release = release_of(name, file)
-            if is_exact(wanted.specifier) or not (file.yanked or version.is_prerelease):
-                if named or not rules.stack_of(name).only_on_request(release):
-                    best.setdefault(release.build, file)
+            released = is_exact(wanted.specifier) or not (file.yanked or version.is_prerelease)
+            if released and (named or not rules.stack_of(name).only_on_request(release)):
+                best.setdefault(release.build, file)
         if best:
             found = True
             yield list(best.values())

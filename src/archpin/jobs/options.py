@@ -58,11 +58,11 @@ class Options:
 
 
 def with_defaults(options: Options, environ: Mapping[str, str], folder: Path, *, foreign: bool) -> Options:
-    """Flags beat variables, which beat `[tool.archpin]`. Only a `foreign` job takes another Python from there."""
+    """Flags beat variables, which beat `[tool.archpin]`. Its Python and platform are for `foreign` jobs."""
     variables: dict[str, Any] = {
         name: environ.get(f"ARCHPIN_{name.upper()}", "").strip() for name in _VARIABLES
     }
-    variables["gpu"] = [variables["gpu"]] * bool(variables["gpu"])
+    variables["gpu"] = [variables["gpu"]] if variables["gpu"] else []
     for layer in (variables, _project_settings(folder)):
         ignored = {"gpu", "machine"} if options.gpu or options.machine else set()
         ignored |= set() if foreign and not options.python else {"python_version", "platform"}

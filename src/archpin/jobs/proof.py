@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from archpin.apply import journal
-from archpin.audit import compilers, examine, packages
+from archpin.audit import examine, packages, ptxas, triton
 from archpin.audit.scene import Finding, Scene
 from archpin.compat.hardware import Seat
 from archpin.events import Event
@@ -53,11 +53,11 @@ def prove(session: Session, prepared: Prepared) -> Proof:
 
 
 def _add_dry_checks(proof: Proof, scene: Scene) -> None:
-    trials = list(compilers.triton_trials(scene, thorough=True))
-    proof.results += [*(result for _, result in trials if result.ok), *compilers.ptxas_trials(scene)]
+    trials = triton.trials(scene, thorough=True)
+    proof.results += [*(result for _, result in trials if result.ok), *ptxas.trials(scene)]
     proof.findings += [each for each in packages.device_code(scene) if each.severity == "error"]
     # Only warnings: this machine's PATH says nothing of the machines that have the GPU.
-    tools = (*compilers.jax_tools(scene), *compilers.triton_findings(scene, trials))
+    tools = (*ptxas.findings(scene), *triton.findings(scene, trials))
     proof.findings += [each._replace(severity="warning") for each in tools]
 
 

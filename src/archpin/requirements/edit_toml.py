@@ -102,17 +102,16 @@ class Editor:
             self._rewrite(entry) for entry in {(each.address, each.key): each for each in lines}.values()
         }
         for entry in limits:
-            if entry.wanted.name in pins.for_lines and project.python.applies(entry.wanted.marker):
-                if "override" in entry.address[-1] or pins.contradict(entry.wanted):
-                    self._rewrite(entry)
+            wanted = entry.wanted
+            pinned = wanted.name in pins.for_lines and project.python.applies(wanted.marker)
+            if pinned and ("override" in entry.address[-1] or pins.contradict(wanted)):
+                self._rewrite(entry)
         # What is added goes beside what needs it, which may be in an extra.
         main = ("tool", "poetry", "dependencies") if project.is_poetry else ("project", "dependencies")
         home = next((entry.address for entry in (*lines, *selected[-1:])), main)
         for pin in pins.essential:
             if pin.name not in covered:
-                self._add(
-                    home, pin.spelled(extras=(pin.extra,) * bool(pin.extra), label=pin.flat), pin, lines
-                )
+                self._add(home, pin.spelled(extras=pin.extras, label=pin.flat), pin, lines)
         for cap in pins.caps:
             self._add(home, cap, None, lines)
         if not project.is_poetry:
@@ -165,7 +164,7 @@ class Editor:
         return [f"python_version >= '{self._floor}'"] if self._floor else []
 
     def _add(self, home: Address, requirement: str, pin: Pin | None, beside: list[Entry]) -> None:
-        platform = [self._platform] * bool(pin and (pin.platform_only or pin.extra))
+        platform = [self._platform] if pin and (pin.platform_only or pin.extra) else []
         if not self._project.is_poetry:
             self._replace(home, None, _marked(requirement, [*platform, *self._newer]))
             return
@@ -196,9 +195,8 @@ class Editor:
             elif pin and pin.name == entry.wanted.name:
                 kept = {key: each for key, each in table.items() if key not in ("source", "url", "extras")}
                 values.append(self._poetry_value(kept, pin, self._pins.other_extras(entry.wanted)))
-                values += [table | {"python": f"<{self._floor}"}] * bool(
-                    self._floor and "python" not in table
-                )
+                if self._floor and "python" not in table:
+                    values.append(table | {"python": f"<{self._floor}"})
         single = values[0] if len(values) == 1 else values or None
         self._set(address, single["version"] if isinstance(single, dict) and len(single) == 1 else single)
         return pin.name if pin and pin.name == entry.wanted.name else None
@@ -209,7 +207,7 @@ class Editor:
         value = value | ({"python": f">={self._floor}"} if self._floor and "python" not in value else {})
         if pin is None:
             return value
-        listed = [*extras, *filter(None, [pin.extra])]
+        listed = [*extras, *pin.extras]
         source = (
             self._index(("tool", "poetry", "source"), pin, {"priority": "explicit"})
             if pin.index_url
@@ -228,7 +226,8 @@ class Editor:
         ):
             return str(same["name"])
         name = "jax-releases" if pin.flat else f"pytorch-{pin.index_url.rpartition('/')[2]}"
-        name += "-archpin" * any(each.get("name") == name for each in indexes)
+        if any(each.get("name") == name for each in indexes):
+            name += "-archpin"
         self._replace(address, None, {"name": name, "url": pin.index_url, **settings})
         return name
 
@@ -247,7 +246,7 @@ class Editor:
             self._set((*_UV, "index-url"), None)
 
     def _point(self, pin: Pin) -> None:
-        """Make `[tool.uv.sources]` lead to the pin's index on this platform. Other platforms' entries stay."""
+        """Make `[tool.uv.sources]` lead to the pin's index. Entries for other platforms stay."""
         key, sources = self._project.sources(pin.name)
         addresses = {
             index.get("name"): index.get("url", "") for index in dig(self._data, (*_UV, "index"), [])

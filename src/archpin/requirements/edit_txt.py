@@ -120,31 +120,33 @@ class Editor:
             rest = _HASHES.sub(lambda _: _hash_option(pin, newline), rest, count=1)
         if pinned == "".join(head.split()) or pinned == head:
             return indent + head + rest
+        if pin.url and rest.startswith(";"):
+            rest = f" {rest}"  # Otherwise the marker would be part of the URL.
         was = re.sub(r"\\?\r?\n", " ", head)
-        return f"{indent}{pinned}{' ' * (bool(pin.url) and rest.startswith(';'))}{rest}  # archpin:{_check(pinned)} was {was}"
+        return f"{indent}{pinned}{rest}  # archpin:{_check(pinned)} was {was}"
 
     def additions(self, text: str, header: str) -> str:
         """`text` with the header and the lines that no edit has supplied."""
-        pins, newline = self._pins, _newline(text)
-        missing = [pin for pin in pins.essential if pin.name not in self._covered]
-        if self._hashed:
-            missing = [pin for pin in pins.everything if pin.name not in self._listed | self._covered]
-        lines = [f"--find-links {url}" for url in pins.find_links]
-        for pin in missing:
-            marker = f" ; sys_platform == '{pins.system}'" * (pin.platform_only and not self._hashed)
-            lines.append(
-                pin.spelled(extras=(pin.extra,) * bool(pin.extra))
-                + marker
-                + _hash_option(pin, newline) * self._hashed
-            )
-        lines += pins.caps * (not self._hashed)
+        newline = _newline(text)
+        lines = [*(f"--find-links {url}" for url in self._pins.find_links), *self._missing(newline)]
         added = [header, *(f"{line}  # archpin:{_check(' '.join(line.split()))} added" for line in lines)]
-        last = [*split_lines(text)][-1:]
-        # A blank line keeps a final backslash from swallowing the header.
-        gap = newline * (bool(last) and not last[0].end) + newline * text.rstrip("\r\n").endswith("\\") * (
-            not text.endswith(newline * 2)
-        )
-        return text + gap + newline.join(added) + newline
+        if text and not text.endswith(("\n", "\r")):
+            text += newline
+        if text.endswith(f"\\{newline}"):  # A final backslash would swallow the header.
+            text += newline
+        return text + newline.join(added) + newline
+
+    def _missing(self, newline: str) -> Iterator[str]:
+        pins = self._pins
+        if self._hashed:
+            unlisted = (pin for pin in pins.everything if pin.name not in self._listed | self._covered)
+            yield from (pin.spelled(extras=pin.extras) + _hash_option(pin, newline) for pin in unlisted)
+            return
+        for pin in pins.essential:
+            if pin.name not in self._covered:
+                marker = f" ; sys_platform == '{pins.system}'" if pin.platform_only else ""
+                yield pin.spelled(extras=pin.extras) + marker
+        yield from pins.caps
 
 
 def _without_links(text: str) -> str:

@@ -25,6 +25,10 @@ class Pin(NamedTuple):
     #: Whether it has no meaning on another operating system.
     platform_only: bool = False
 
+    @property
+    def extras(self) -> tuple[str, ...]:
+        return (self.extra,) if self.extra else ()
+
     def spelled(self, name: str = "", extras: tuple[str, ...] = (), *, label: bool = True) -> str:
         head = (name or self.name) + (f"[{','.join(extras)}]" if extras else "")
         return (

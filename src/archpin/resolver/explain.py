@@ -97,7 +97,7 @@ def _supply(name: str, causes: list[Cause], request: Request, sources: Sources) 
         fitting = [file for file in fitting if python.accepts(file.requires_python)]
         if not matching:
             newest = sorted({file.version for file in files if not file.version.is_prerelease})[-4:]
-            yield f"no release of {name} matches {need.specifier}; the newest are {', '.join(map(str, newest))}"
+            yield f"no release of {name} matches {need.specifier}; the newest are {_few(newest, ', ')}"
         elif not fitting:
             yield f"{name}{need.specifier} has no wheel for {python} on {python.platform}"
         elif hashes and not any(file.sha256 in hashes for file in fitting):

@@ -59,7 +59,7 @@ def _first(request: Request, sources: Sources) -> Plan:
 
 
 def _accommodate(plan: Plan, neighbours: Neighbours, solver: Solver) -> Plan:
-    """GPU packages move with what they are tied to. Others set limits, and move only if those cannot be met."""
+    """GPU packages move with what they are tied to. Others set limits, and move only if they must."""
     request, first = plan.request, plan
     movers: dict[str, None] = {}
     limits: dict[str, list[Need]] = {}
@@ -120,7 +120,7 @@ def _attempts(first: Plan, movers: list[str], limits: dict[str, list[Need]]) -> 
 def _casualties(plan: Plan, neighbours: Neighbours) -> Iterator[str]:
     for name, need in sorted(neighbours.disturbed(plan), key=lambda each: each[0]):
         why = f"it needs {need}" if need else "it is built for another CUDA major"
-        yield f"{name} {neighbours.installed[name].version} cannot be kept working: {why}. It stays installed."
+        yield f"{neighbours.package(name)} cannot be kept working: {why}. It stays installed."
 
 
 def _left_alone(plan: Plan, request: Request, neighbours: Neighbours) -> Iterator[str]:
@@ -129,4 +129,5 @@ def _left_alone(plan: Plan, request: Request, neighbours: Neighbours) -> Iterato
             yield f"{name} belongs to {request.installed[name].owner}, so it was not upgraded."
     for package in plan.changes:
         if (hidden := neighbours.installed.get(package.name)) and not hidden.local:
-            yield f"{package.name} {hidden.version} in {hidden.info.parent} belongs to the system and is left alone. The new copy hides it."
+            where = f"{package.name} {hidden.version} in {hidden.info.parent}"
+            yield f"{where} belongs to the system and is left alone. The new copy hides it."

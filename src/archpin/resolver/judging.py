@@ -91,7 +91,8 @@ class Judge:
         for outcome in self._torches(torch):
             if isinstance(outcome, Package):
                 return None
-            outcomes += [outcome] * (outcome.kind == "gpu")
+            if outcome.kind == "gpu":
+                outcomes.append(outcome)
         return (
             Rejection(package.release, "gpu", f"its torch cannot run: {outcomes[0].reason}")
             if outcomes

@@ -94,6 +94,10 @@ class Package:
         return rules.majors(self.release, self.facts)
 
     @property
+    def needs_build(self) -> bool:
+        return not self.installed and not (self.file and self.file.is_wheel)
+
+    @property
     def is_gpu(self) -> bool:
         return self.verdict is not None or rules.is_gpu_name(self.name)
 
@@ -131,6 +135,12 @@ class Plan:
     @cached_property
     def by_name(self) -> dict[str, Package]:
         return {package.name: package for package in self.packages}
+
+    def other_edition(self, name: str) -> Package | None:
+        """The planned package that is `name` for another CUDA major."""
+        template = rules.per_major_template(name)
+        editions = (each for each in self.packages if rules.per_major_template(each.name) == template)
+        return next(editions, None) if template else None
 
     @property
     def changes(self) -> list[Package]:

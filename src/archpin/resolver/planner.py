@@ -10,6 +10,7 @@ from archpin.errors import FetchError, NothingFitsError, UsageError
 from archpin.resolver import remarks
 from archpin.resolver.explain import explain
 from archpin.resolver.model import Plan, Request
+from archpin.resolver.notes import notes_on
 from archpin.resolver.solver import Solver, StuckError, context_for
 from archpin.resolver.sources import Sources
 from archpin.stacks import rules, torch
@@ -40,7 +41,7 @@ def finish(plan: Plan, sources: Sources) -> Plan:
     settings = sources.finder.settings
     plan = replace(plan, rejected=tuple(remarks.relevant(plan)))
     missed = tuple({error.message: error for error in _missed(plan, sources)}.values())
-    notes = [*plan.notes, *remarks.notes(plan, context_for(plan.request, settings.torch_variant))]
+    notes = [*plan.notes, *notes_on(plan, context_for(plan.request, settings.torch_variant))]
     notes += [f"{error.message} A newer or better build may be there." for error in missed]
     if settings.private and any(each.release.name == "torch" for each in plan.rejected):
         notes.append(
@@ -52,17 +53,17 @@ def finish(plan: Plan, sources: Sources) -> Plan:
 def _missed(plan: Plan, sources: Sources) -> Iterator[FetchError]:
     """A vendor's index cannot improve on the newest version, in the default index's native build."""
     passed_over = {each.release.name for each in plan.rejected}
+    wanted_torch = sources.finder.settings.torch_variant if plan.request.seats else "cpu"
     for name, error in list(sources.finder.outages.items()):
         package = plan.by_name.get(name)
         if package is None or (package.installed and not plan.request.upgrades(name)):
             continue
-        if name not in torch.FAMILY:
-            yield from [error] * ("jax" in passed_over)
-        elif name in passed_over or (package.verdict and package.verdict.status is not Status.RUNS):
+        if (
+            (name if name in torch.FAMILY else "jax") in passed_over
+            or (package.verdict and package.verdict.status is not Status.RUNS)
+            or (name == "torch" and wanted_torch not in (None, package.release.build))
+        ):
             yield error
-        elif name == "torch":
-            wanted = "cpu" if not plan.request.seats else sources.finder.settings.torch_variant
-            yield from [error] * (wanted not in (None, package.release.build))
 
 
 def _check_locked_jax(plan: Plan) -> None:

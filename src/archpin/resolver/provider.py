@@ -128,9 +128,7 @@ class Provider(AbstractProvider[Need, Pin, Key], BaseReporter[Need, Pin, Key]):
     def _follow(self, need: Need) -> None:
         for outcome in self._candidates.outcomes(need.name, [need, *self.constraints_on(need.name)]):
             if isinstance(outcome, Package) and not self._clash(outcome):
-                if not self._request.no_deps and (
-                    outcome.installed or (outcome.file and outcome.file.is_wheel)
-                ):
+                if not (self._request.no_deps or outcome.needs_build):
                     self.prefetch(self._stated(Pin((need.name, need.extra), outcome)))
                 return
 

@@ -37,6 +37,12 @@ def wants_cpu(context: Context) -> bool:
     return any(map(_OTHER_DEVICE.fullmatch, extras)) and not any(map(CUDA_EXTRA.fullmatch, extras))
 
 
+def major_in(extras: Iterable[str]) -> int | None:
+    """The CUDA major that these extras choose."""
+    matches = filter(None, map(CUDA_EXTRA.fullmatch, extras))
+    return next((int(match["major"]) for match in matches if match["major"]), None)
+
+
 def _on_gpu(context: Context) -> bool:
     return bool(context.seats) and not wants_cpu(context)
 
@@ -70,8 +76,10 @@ class JaxStack(Stack):
         matches = filter(None, map(CUDA_EXTRA.fullmatch, _typed_extras(context)))
         if any(match["local"] for match in matches):
             kinds = ["-local"]
+        elif release.version < _FIRST_PLUGIN:
+            kinds = ["-pip"]
         else:
-            kinds = [""] * (release.version >= _FIRST_PLUGIN) + ["-pip"] * (release.version < _ONLY_PLUGIN)
+            kinds = ["", "-pip"] if release.version < _ONLY_PLUGIN else [""]
         # One past the table, so that tomorrow's plugin is tried. `extras` drops those that do not exist.
         majors = range(toolkits.toolkits()[-1].cuda[0] + 1, 10, -1)
         builds = [
@@ -97,12 +105,10 @@ class JaxStack(Stack):
             return wanted._replace(specifier=without_label(wanted.specifier)), None
         if wanted.name != "jax" or not context.seats:
             return wanted, None
-        chosen = [
-            match["major"] for match in map(CUDA_EXTRA.fullmatch, wanted.extras) if match and match["major"]
-        ]
+        chosen = major_in(wanted.extras)
         left = tuple(extra for extra in wanted.extras if not CUDA_EXTRA.fullmatch(extra) and extra != "cpu")
         keep = chosen and context.as_typed and _on_gpu(context) and not context.no_deps
-        return wanted._replace(extras=left), f"cuda{chosen[0]}(-.*)?" if keep else None
+        return wanted._replace(extras=left), f"cuda{chosen}(-.*)?" if keep else None
 
     def extras(self, release: Release, metadata: Metadata) -> list[str] | None:
         if release.name != "jax" or not release.build:

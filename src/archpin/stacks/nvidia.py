@@ -44,4 +44,4 @@ class NvidiaStack(Stack):
         if _NVRTC.fullmatch(release.name) and "torch" in plan:
             for seat in context.seats:
                 if toolkits.can_target(release.version.release[:2], seat.gpu.capability) is False:
-                    yield f"The NVRTC of {release} does not know {seat.gpu}: the few torch operations that compile at run time will fail."
+                    yield f"{release} does not know {seat.gpu}: a few torch operations will fail to compile."

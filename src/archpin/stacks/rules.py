@@ -91,7 +91,8 @@ def floor(release: Release, seats: tuple[Seat, ...]) -> str | None:
         for row in _rows("floor", release):
             if gpu.capability < number(row["capability"]):
                 why = f": {row['why']}" if "why" in row else ""
-                return f"it needs {sm(number(row['capability']))} or newer, not {gpu}{why} (source: {row['source']})"
+                lowest = sm(number(row["capability"]))
+                return f"it needs {lowest} or newer, not {gpu}{why} (source: {row['source']})"
         if gpu.capability < triton.FLOOR and triton.REQUIRED_BY.fullmatch(release.name):
             return f"it cannot work without Triton, which needs {sm(triton.FLOOR)} or newer, not {gpu}"
     return None
@@ -120,9 +121,9 @@ def judge(release: Release, facts: Facts | None, context: Context) -> Verdict | 
     if not verdicts:
         return None
     overall = worst(verdicts)
-    if overall.status is Status.RUNS:
+    if overall.status is Status.RUNS and overall.reason.endswith(" kernels"):
         targets = dict.fromkeys(verdict.reason.removesuffix(" kernels") for verdict in verdicts)
-        return overall._replace(reason=", ".join(targets) + " kernels" * overall.reason.endswith(" kernels"))
+        return overall._replace(reason=f"{', '.join(targets)} kernels")
     return overall
 
 

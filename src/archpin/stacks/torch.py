@@ -18,6 +18,7 @@ from archpin.wheels.facts import Facts
 
 FAMILY: list[str] = table("packages")["torch"]["family"]
 COMPANIONS: dict[str, str] = table("packages")["torch"]["companions"]
+CPU_BUILD = Verdict(Status.CANNOT, "it is a CPU build")
 _OTHER_VENDOR = re.compile(r"rocm.*|xpu|cpu\..+|cu\d+\..+")
 
 
@@ -54,13 +55,13 @@ class TorchStack(Stack):
         if _OTHER_VENDOR.fullmatch(release.build) and not cuda_of(release.build.partition(".")[0]):
             return Verdict(Status.CANNOT, "it is not a CUDA build")
         if essential and (release.build == "cpu" or context.system == "darwin" or (facts and facts.cpu)):
-            return Verdict(Status.CANNOT, "it is a CPU build")
+            return CPU_BUILD
         if facts is None:
             cuda = cuda_of(release.build)
             return judge_runtime(cuda, seat.driver) if cuda else None
         if release.name == "torch" and not facts.code:
             if not facts.is_cuda:
-                return Verdict(Status.CANNOT, "it is a CPU build")
+                return CPU_BUILD
             facts = facts._replace(unsettled=True)
         return facts.verdict(seat.gpu, seat.driver)
 

@@ -31,6 +31,10 @@ class TritonStack(Stack):
         return (bool(release.build),)
 
 
+def series_of(release: Release) -> str:
+    return dotted(release.version.release[:2])
+
+
 def limit(series: str, seat: Seat) -> str | None:
     """Why a Triton series such as "3.4" can compile nothing for this seat."""
     if not (row := _TABLE["ptxas"].get(series)):
@@ -63,6 +67,6 @@ def working(seats: tuple[Seat, ...]) -> Need:
 def compile_notes(triton: Release | None, seats: Iterable[Seat]) -> Iterator[str]:
     for seat in seats:
         if seat.gpu.capability < FLOOR:
-            yield f"torch.compile needs {sm(FLOOR)} or newer, so it will not work on {seat.gpu}. Eager mode works."
-        elif triton and (why := limit(dotted(triton.version.release[:2]), seat)):
+            yield f"torch.compile needs {sm(FLOOR)} or newer: it will not work on {seat.gpu}. Eager mode works."
+        elif triton and (why := limit(series_of(triton), seat)):
             yield f"torch.compile will not work with {triton}: {why}. Eager mode works."

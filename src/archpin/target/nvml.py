@@ -136,11 +136,9 @@ def _driver(gpus: tuple[Gpu, ...], notes: list[str]) -> Driver:
     driver = plain._replace(cuda=libcuda.cuda_level(reported))
     known = {kit.branch for kit in toolkits.toolkits()}
     ordinary = gpus and not any(toolkits.is_tegra(gpu.capability) for gpu in gpus)
-    if ordinary and plain.version and toolkits.number(plain.version)[0] in known:
-        # A level above the branch's own comes from a forward-compatibility libcuda, which GeForce refuses.
-        if (driver.level or ()) > (plain.level or ()) and not libcuda.ask():
-            notes.append(
-                "A forward-compatibility libcuda is first on the library path and does not start here."
-            )
-            return plain
+    checkable = ordinary and plain.version and toolkits.number(plain.version)[0] in known
+    # A level above the branch's own comes from a forward-compatibility libcuda, which GeForce refuses.
+    if checkable and (driver.level or ()) > (plain.level or ()) and not libcuda.ask():
+        notes.append("A forward-compatibility libcuda is first on the library path and does not start here.")
+        return plain
     return driver

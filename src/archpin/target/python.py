@@ -63,7 +63,7 @@ class Python:
 
     @property
     def series(self) -> str:
-        return dotted(self.version[:2]) + "t" * self.free_threaded
+        return dotted(self.version[:2]) + ("t" if self.free_threaded else "")
 
     @property
     def system(self) -> str:
@@ -119,7 +119,7 @@ class Python:
         version, platforms = self.version[:2], list(self._platforms())
         interpreter = f"cp{version[0]}{version[1]}"
         return [
-            *tags.cpython_tags(version, [interpreter + "t" * self.free_threaded], platforms),
+            *tags.cpython_tags(version, ["cp" + self.series.replace(".", "")], platforms),
             *tags.compatible_tags(version, interpreter, platforms),
         ]
 

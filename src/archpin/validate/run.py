@@ -101,7 +101,7 @@ def interpret(package: str, output: str, ending: str) -> list[Result]:
         except ValueError:
             message = None
         if message is None:
-            said += [line.strip()] * bool(line.strip())
+            said += filter(None, [line.strip()])
         elif message.get("done"):
             return results
         elif "error" in message or "detail" in message:

@@ -1,4 +1,4 @@
-"""Metadata for what is not a wheel: sdists, folders and VCS checkouts. pip builds it where it is not static."""
+"""Metadata for sdists, folders and VCS checkouts. pip builds it where it is not static."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Builder:
             "--ignore-requires-python",
             "--quiet",
         ]
-        arguments += ["--no-build-isolation"] * (not children.build_isolation)
+        arguments += children.build_options
         children.pip(
             [*arguments, "--report", str(report), url], f"to get the metadata of {shown}", anywhere=True
         )

@@ -65,5 +65,7 @@ def render(entries: Mapping[str, Entry]) -> bytes:
     rows = ",\n".join
     return (
         f'{{"format": {survey.FORMAT}, "source": "read from each wheel",\n'
-        f'"files": {{\n{rows(files)}\n}},\n"surveys": [\n{rows(surveys)}\n],\n"metadata": [\n{rows(metadata)}\n]}}\n'
+        f'"files": {{\n{rows(files)}\n}},\n'
+        f'"surveys": [\n{rows(surveys)}\n],\n'
+        f'"metadata": [\n{rows(metadata)}\n]}}\n'
     ).encode()

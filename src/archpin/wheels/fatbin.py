@@ -98,6 +98,6 @@ def _read(cursor: _Cursor) -> Fatbin | None:
 
 
 def _is_stub(cursor: _Cursor, header_size: int, payload_size: int) -> bool:
-    """Device linking leaves a cubin with no kernel, for nvcc's default GPU. It says nothing of the library."""
+    """Device linking leaves a cubin with no kernel in it, for nvcc's default GPU."""
     entry = (payload_size <= _LARGEST_STUB and cursor.peek(header_size + payload_size)) or b""
     return entry.startswith(b"\x7fELF", header_size) and b"\0.symtab\0" in entry and b".text." not in entry

@@ -98,9 +98,9 @@ def _stated_build(contents: Contents) -> str:
         if member.name.count("/") != 1 or member.size > 16384:
             continue
         text = read_small(contents, member, limits.MIB).decode("utf-8", "replace")
-        if match := re.search(r"""^cuda\b[^=\n]*= *(?:['"](\d+\.\d+)|None)""", text, re.MULTILINE):
-            if match[1] or member.name == "torch/version.py":
-                return match[1] or "cpu"
+        match = re.search(r"""^cuda\b[^=\n]*= *(?:['"](\d+\.\d+)|None)""", text, re.MULTILINE)
+        if match and (match[1] or member.name == "torch/version.py"):
+            return match[1] or "cpu"
         if match := re.search(r"""^__version__ *= *['"][^+\n]+\+(?:cu(\d+)(\d)|cpu)""", text, re.MULTILINE):
             return f"{match[1]}.{match[2]}" if match[1] else "cpu"
     return ""
@@ -156,9 +156,7 @@ def sample(library: str, stream: Iterable[tuple[int, bytes]], *, whole: bool = F
         nonlocal spent, links
         seen = 0
         for spent, chunk in stream:
-            if not links and seen < _LINK_TABLE_BYTES and (match := _LINKED.search(chunk)):
-                links = int(match[1])
-            elif not links and (match := _OPENED.search(chunk)):
+            if not links and (match := (_LINKED if seen < _LINK_TABLE_BYTES else _OPENED).search(chunk)):
                 links = int(match[1])
             seen += len(chunk)
             yield chunk

@@ -119,7 +119,7 @@ def checks(settings: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
                 yield name, "bf16", partial(matmul, device, torch.bfloat16)
             if "torchvision" in settings["imports"]:
                 yield name, "vision ops", partial(boxes, device)
-            if capability >= (7, 0) and settings["compile"]:
+            if capability >= (7, 0) and settings["compile"] and hasattr(torch, "compile"):
                 yield name, "compile", partial(compiled, device)
     for module in settings["imports"]:
         yield "", f"import {module}", partial(load, module)
