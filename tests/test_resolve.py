@@ -1,9 +1,12 @@
 """Which builds are chosen, and what is said when none fits."""
 
+import random
 from pathlib import Path
 
 import pytest
 
+from archpin.resolver import solver
+from tests.support.server import Index
 from tests.support.wheels import library, sdist, torch_wheel, wheel
 from tests.support.world import NEW, OLD
 
@@ -92,9 +95,7 @@ def test_a_build_that_no_table_knows_is_judged_by_its_bytes(resolve, vendors):
     check(resolve("torch --gpu P100"), "torch=2.20.0+cu1211")
 
 
-def test_the_pytorch_index_with_two_hosts_and_unlabelled_wheels(resolve, vendors, published):
-    from tests.support.server import Index
-
+def test_the_pytorch_index_with_two_hosts_and_unlabelled_wheels(resolve, vendors):
     other = Index()
     built = torch_wheel("2.18.0", "12.4", OLD, label=False)
     other.add(built, "whl/cu124")
@@ -199,7 +200,7 @@ def test_the_text_that_a_user_sees(archpin, vendors):
         "  and 6 more packages\n\n"
         "Needs driver 525.60.13 or newer.\nPassed over:\n"
     )
-    assert "torch.compile needs sm_70" in ran.err
+    assert "torch.compile will not work on Tesla P100" in ran.err
     assert "(built for sm_75 sm_80" in archpin("resolve torch --gpu P100 -v").out
     assert "torch.compile will not work with triton 3.4.0" in archpin("resolve torch==2.8.0 --gpu GB10").err
 
@@ -247,3 +248,17 @@ def test_backtracks_through_extras_and_notes_an_unknown_one(resolve, index):
     ran = resolve("'app[all,nope]' 'numpy<2'")
     check(ran, "app=1.0 numpy=1.26.4")
     assert "app 1.0 has no extra 'nope'" in ran.err
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_settling_a_large_request_does_not_change_its_answer(resolve, index, monkeypatch, seed):
+    rng = random.Random(seed)
+    for number in range(24):
+        for version in ("1", "2"):
+            limits = ["", ">=1", "", "[x]", "<2" if version == "2" else ""]
+            needs = [f"p{rng.randrange(number)}{rng.choice(limits)}" for _ in range(2 if number else 0)]
+            index.add(wheel(f"p{number}", version, [*needs, "tqdm; extra == 'x'"]))
+    asked = " ".join(["torch", "--gpu=V100", *(f"p{number}" for number in rng.sample(range(24), 14))])
+    expected = resolve(asked).versions
+    monkeypatch.setattr(solver, "_LARGE_REQUEST", 0)
+    assert resolve(asked).versions == expected

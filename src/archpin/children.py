@@ -53,15 +53,20 @@ class Children:
         return self._run([*command, *arguments], variables, f"pip failed {doing}.")
 
     def uv(self, arguments: Sequence[str], doing: str, *, show: bool = False) -> str:
-        """Run `uv pip`. With `show`, uv draws its own progress on the terminal."""
+        """With `show`, uv draws its own progress on the terminal."""
         from uv import find_uv_bin
 
-        command = [find_uv_bin(), "--no-config", "pip", *arguments, "--python", self.interpreter.executable]
+        command = [find_uv_bin(), "--no-config", *arguments, "--python", self.interpreter.executable]
         return self._run(command, self._uv_variables(), f"uv failed {doing}.", show)
 
     @property
     def build_options(self) -> list[str]:
         return [] if self.build_isolation else ["--no-build-isolation"]
+
+    @property
+    def uv_sources(self) -> list[str]:
+        """What uv has no variable for."""
+        return ["--no-index"] if self.settings.no_index else []
 
     def scratch_file(self, name: str, text: str) -> Path:
         path = self.client.cache.scratch / os.urandom(4).hex() / name

@@ -43,19 +43,17 @@ class Uv:
             for each in pinned
         ]
         lock = self.children.scratch_file("pylock.toml", pylock.render(located, None, {}))
-        arguments = ["install", "--preview-features", "pylock", "--no-deps", "-r", str(lock)]
+        arguments = ["pip", "install", "--preview-features", "pylock", "--no-deps", "-r", str(lock)]
         arguments += [
             f"--reinstall-package={each.package.name}" for each in pinned if each.package.name in replaced
         ]
-        arguments += self.children.build_options
+        arguments += self.children.build_options + self.children.uv_sources
         if self.compile_bytecode:
             arguments.append("--compile-bytecode")
-        if self.children.settings.no_index:
-            arguments.append("--no-index")
         self.children.uv(arguments, "to install the plan", show=self.show)
 
     def uninstall(self, names: Sequence[str]) -> None:
-        self.children.uv(["uninstall", *names], "to remove packages")
+        self.children.uv(["pip", "uninstall", *names], "to remove packages")
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def _same(one: Path, other: Path) -> bool:
 def _wrong(
     scene: Scene, package: Package, loaded: dict[str, Path], *, whole: bool
 ) -> tuple[Path, str] | None:
-    """The first foreign library that is wrong, and why. Unless the `whole` package is foreign, it is mixed."""
+    """The first foreign library that is wrong, and why. Short of the `whole` package, they are a mix."""
     for path in loaded.values():
         match = re.search(r"\.so\.(\d+\.\d+(?:\.\d+)?)", path.resolve().name)
         version, own = number(match[1]) if match else (), package.version.release

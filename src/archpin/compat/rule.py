@@ -17,7 +17,7 @@ from archpin.compat.toolkits import Number, dotted
 
 _THOR = {(10, 1), (11, 0)}  # One chip, renumbered by CUDA 13.
 _ZSTD_FROM = (12, 4)
-_SERVER_CODE_ON_TEGRA_FROM = (13, 2)
+SERVER_CODE_ON_TEGRA_FROM = (13, 2)
 
 
 class Status(IntEnum):
@@ -55,7 +55,7 @@ def serves(target: Target, device: Number, cuda: Number | None = None) -> bool:
         return built < device
     if toolkits.is_tegra(built):
         return False
-    if toolkits.is_tegra(device) and (cuda or ()) < _SERVER_CODE_ON_TEGRA_FROM:
+    if toolkits.is_tegra(device) and (cuda or ()) < SERVER_CODE_ON_TEGRA_FROM:
         return False
     return built[0] == device[0] and built < device
 

@@ -30,7 +30,6 @@ class Finder:
     def __init__(self, settings: IndexSettings, client: Client) -> None:
         self.settings = settings
         self._client = client
-        self._page = Once(self._read_page)
         self._flat = Once(self._read_flat)
         self._vendor_page = Once(self._read_vendor_page)
         #: Why a vendor's index could not be read, by the project that was asked for.
@@ -82,12 +81,12 @@ class Finder:
         return page
 
     def _project_page(self, index: str, project: str) -> Page | None:
-        return self._page(f"{index.rstrip('/')}/{project}/")
+        return self._read_page(f"{index.rstrip('/')}/{project}/")
 
     def _read_flat(self, url: str) -> dict[str, Page]:
         """A find-links page or folder, split by project."""
         name = urls.file_name(url)
-        page = Page("", [{"filename": name, "url": url}]) if split_filename(name) else self._page(url)
+        page = Page("", [{"filename": name, "url": url}]) if split_filename(name) else self._read_page(url)
         if page is None:
             if urls.local_path(url):
                 return {}  # As in pip: machine-wide settings often name a folder that is not there.

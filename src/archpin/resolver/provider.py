@@ -15,6 +15,7 @@ from resolvelib import AbstractProvider, BaseReporter
 from archpin.requirements.model import Wanted
 from archpin.resolver.candidates import Candidates, allows, is_exact
 from archpin.resolver.model import Package, Rejection, Request
+from archpin.resolver.settling import Settlement
 from archpin.resolver.sources import Sources, dependency
 from archpin.stacks import rules
 from archpin.stacks.base import Context, Need, Release
@@ -65,6 +66,18 @@ class Provider(AbstractProvider[Need, Pin, Key], BaseReporter[Need, Pin, Key]):
         self.rejections: dict[Release, Rejection] = {}
         self.unknown_extras: dict[Pin, str] = {}
         self.prefetch(self.roots)
+        self.settled = Settlement()
+        self._asked: dict[str, list[Need]] = defaultdict(list)
+        for need in self.roots:
+            self._asked[need.name].append(need)
+
+    def settle(self) -> None:
+        def best(name: str) -> Package | None:
+            return next(self._packages(name, [*self._asked[name], *self.constraints_on(name)]), None)
+
+        self.settled.grow(
+            list(self._asked), best, lambda package: self.needs_of(Pin((package.name, ""), package))
+        )
 
     def constraints_on(self, name: str) -> list[Need]:
         return self._constraints.get(name, [])
@@ -167,6 +180,8 @@ class Provider(AbstractProvider[Need, Pin, Key], BaseReporter[Need, Pin, Key]):
     ) -> Callable[[], Iterator[Pin]]:
         name, extra = identifier
         needs = [*requirements[identifier], *(requirements.get((name, ""), ()) if extra else ())]
+        if name in self.settled.packages:
+            needs.append(Need(name, exactly=self.settled.packages[name]))
         banned = set(incompatibilities[identifier])
 
         def pins() -> Iterator[Pin]:
@@ -186,8 +201,8 @@ class Provider(AbstractProvider[Need, Pin, Key], BaseReporter[Need, Pin, Key]):
             self._satisfied[key] = allows(*key)
         return self._satisfied[key]
 
-    def get_dependencies(self, candidate: Pin) -> Iterator[Need]:
-        return self.needs_of(candidate)
+    def get_dependencies(self, candidate: Pin) -> Iterable[Need]:
+        return self.settled.open(self.needs_of(candidate))
 
     def narrow_requirement_selection(
         self,

@@ -15,10 +15,14 @@ from archpin.errors import NothingFitsError
 from archpin.requirements.model import Wanted
 from archpin.resolver.candidates import Candidates
 from archpin.resolver.model import Package, Plan, Rejection, Request
-from archpin.resolver.provider import Pin, Provider
+from archpin.resolver.provider import Key, Pin, Provider
+from archpin.resolver.settling import DisputeError
 from archpin.resolver.sources import Sources, public
 from archpin.stacks import jax, rules
 from archpin.stacks.base import ANY, Context, Need, chosen_version, label_in, without_label
+
+#: From this many requirements on, it pays to settle the undisputed ones first.
+_LARGE_REQUEST = 150
 
 #: A need that could not be met, and the package that had it. None stands for the user.
 Cause = tuple[Need, Package | None]
@@ -116,26 +120,39 @@ class Solver:
             raise StuckError([], rejections, bound)
         return max(plans, key=_merit)
 
+    def _choose(self, provider: Provider) -> dict[Key, Pin]:
+        if len(provider.roots) > _LARGE_REQUEST:
+            provider.settle()
+        settled = provider.settled
+        while True:
+            try:
+                chosen = resolvelib.Resolver(provider, provider).resolve(
+                    settled.open(provider.roots), self._rounds
+                )
+            except DisputeError as dispute:
+                settled.release(dispute.name)
+            else:
+                pins = (Pin((name, ""), package) for name, package in settled.packages.items())
+                return {pin.key: pin for pin in pins} | dict(chosen.mapping)
+
     def _attempt(self, request: Request, provider: Provider) -> Plan:
         try:
-            result = resolvelib.Resolver(provider, provider).resolve(provider.roots, self._rounds)
+            chosen = self._choose(provider)
         except resolvelib.ResolutionImpossible as error:
             causes = [(need, parent and parent.package) for need, parent in error.causes]
             limited = dict.fromkeys(need.name for need, _ in causes)
             causes += [(need, None) for name in limited for need in provider.constraints_on(name)]
             raise StuckError(causes, provider.rejections.values()) from None
         except resolvelib.ResolutionTooDeep:
-            hint = "Add lower bounds to the requirements, so that there is less to try."
-            raise NothingFitsError(
-                f"No answer was found within the limit of {self._rounds} rounds.", [hint]
-            ) from None
+            message = f"No answer was found within the limit of {self._rounds} rounds."
+            raise NothingFitsError(message, ["Add lower bounds, so that there is less to try."]) from None
         # Only what the request reaches through real needs is in the plan.
         needs: dict[str, list[Need]] = {"": provider.roots}
         reached: dict[Pin, None] = {}
         pending = list(provider.roots)
         while pending:
             need = pending.pop()
-            if not need.optional and (pin := result.mapping[need.name, need.extra]) not in reached:
+            if not need.optional and (pin := chosen[need.name, need.extra]) not in reached:
                 reached[pin] = None
                 own = list(provider.needs_of(pin))
                 needs.setdefault(need.name, []).extend(each for each in own if each.exactly is None)

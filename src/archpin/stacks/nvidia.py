@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from archpin.compat import toolkits
 from archpin.compat.hardware import Seat
-from archpin.compat.rule import Status, Verdict, judge_runtime
+from archpin.compat.rule import SERVER_CODE_ON_TEGRA_FROM, Status, Verdict, judge_runtime
 from archpin.stacks.base import Context, Release, Role, Stack
 from archpin.tables import table
 from archpin.wheels.facts import Facts
@@ -17,6 +17,13 @@ LIBRARIES = re.compile(table("packages")["nvidia"]["libraries"])
 PTXAS = re.compile(r"nvidia-cuda-nvcc(-cu\d+)?")
 _NVRTC = re.compile(r"nvidia-cuda-nvrtc(-cu\d+)?")
 _RUNTIME = re.compile(r"nvidia-cuda-runtime(-cu\d+)?")
+
+
+def _as_current(facts: Facts) -> Facts:
+    """cuBLAS keeps the PTX of CUDA 13.0, which hides whether it serves Jetson. The framework decides."""
+    if not facts.cuda or facts.cuda[0] != SERVER_CODE_ON_TEGRA_FROM[0]:
+        return facts
+    return facts._replace(code=tuple(code._replace(cuda=SERVER_CODE_ON_TEGRA_FROM) for code in facts.code))
 
 
 class NvidiaStack(Stack):
@@ -32,7 +39,7 @@ class NvidiaStack(Stack):
 
     def judge(self, release: Release, facts: Facts | None, seat: Seat, context: Context) -> Verdict | None:
         if facts is not None and facts.is_cuda:
-            return facts.verdict(seat.gpu, seat.driver)
+            return _as_current(facts).verdict(seat.gpu, seat.driver)
         if PTXAS.fullmatch(release.name):
             cuda = release.version.release[:2]
             if toolkits.can_target(cuda, seat.gpu.capability) is False:

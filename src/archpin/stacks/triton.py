@@ -67,6 +67,6 @@ def working(seats: tuple[Seat, ...]) -> Need:
 def compile_notes(triton: Release | None, seats: Iterable[Seat]) -> Iterator[str]:
     for seat in seats:
         if seat.gpu.capability < FLOOR:
-            yield f"torch.compile needs {sm(FLOOR)} or newer: it will not work on {seat.gpu}. Eager mode works."
+            yield f"torch.compile will not work on {seat.gpu}: it needs {sm(FLOOR)}. Eager mode works."
         elif triton and (why := limit(series_of(triton), seat)):
             yield f"torch.compile will not work with {triton}: {why}. Eager mode works."

@@ -1,10 +1,12 @@
-"""Metadata for sdists, folders and VCS checkouts. pip builds it where it is not static."""
+"""Metadata for sdists, folders and VCS checkouts. Where it is not static, pip or uv builds it."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+import re
 import tarfile
+import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +18,11 @@ from archpin.index import urls
 from archpin.index.pages import File, parse_version
 from archpin.requirements.model import Link
 from archpin.tasks import Once
-from archpin.wheels.metadata import Metadata, header_fields
+from archpin.wheels.metadata import Metadata, header_fields, parse_metadata
+
+_COMPILED = re.compile(
+    r"(\.(c|cc|cpp|cu|f|f90|go|pyx|rs)|Makefile|CMakeLists\.txt|meson\.build)$", re.IGNORECASE
+)
 
 
 class Described(NamedTuple):
@@ -38,7 +44,9 @@ class Builder:
         if file.sha256 and (saved := self._client.cache.get_json("sdists-1", key)):
             return Metadata.from_json(saved)
         path = self._client.download(file).path
-        metadata = _static_sdist(path) or self._build(path.as_uri(), file.filename).metadata
+        metadata, pure = _look_into(path)
+        if metadata is None:
+            metadata = self._build_pure(path) if pure else self._build(path.as_uri(), file.filename).metadata
         if file.sha256:
             self._client.cache.put_json("sdists-1", key, metadata)
         return metadata
@@ -48,6 +56,29 @@ class Builder:
         if path and (metadata := _static_folder(path)):
             return Described(metadata)
         return self._build(urls.public(link.url), urls.public(link.url))
+
+    def _build_pure(self, sdist: Path) -> Metadata:
+        """With nothing to compile, uv has built a wheel before pip has its metadata."""
+        self._client.progress(Event("detail", f"Building {sdist.name} for its metadata"))
+        folder = self.children.scratch_file("built", "").parent
+        self.children.uv(
+            [
+                "build",
+                "--wheel",
+                "--out-dir",
+                str(folder),
+                *self.children.build_options,
+                *self.children.uv_sources,
+                str(sdist),
+            ],
+            f"to build {sdist.name}",
+        )
+        with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+            return parse_metadata(
+                wheel.read(
+                    min((name for name in wheel.namelist() if name.endswith(".dist-info/METADATA")), key=len)
+                )
+            )
 
     def _build(self, url: str, shown: str) -> Described:
         self._client.progress(Event("step", f"Asking pip for the metadata of {shown}"))
@@ -75,26 +106,29 @@ class Builder:
         )
 
 
-def _static_sdist(path: Path) -> Metadata | None:
-    """PKG-INFO, where PEP 643 says that it can be trusted."""
-    with contextlib.suppress(tarfile.TarError, OSError, EOFError), tarfile.open(path) as archive:
+def _look_into(sdist: Path) -> tuple[Metadata | None, bool]:
+    """Its PKG-INFO, where PEP 643 says that it can be trusted, and whether it has nothing to compile."""
+    pure = True
+    with contextlib.suppress(tarfile.TarError, OSError, EOFError), tarfile.open(sdist) as archive:
         for member in archive:
             if member.offset > limits.INFLATED_BYTES:
-                break
-            if (
-                member.name.partition("/")[2] == "PKG-INFO"
-                and member.isfile()
-                and (stream := archive.extractfile(member))
-            ):
-                fields = header_fields(stream.read(limits.METADATA_BYTES))
-                version = parse_version("".join(fields["metadata-version"]))
-                dynamic = {"requires-dist", "provides-extra"} & {name.lower() for name in fields["dynamic"]}
-                return (
-                    Metadata.from_fields(fields)
-                    if version and version.release >= (2, 2) and not dynamic
-                    else None
-                )
-    return None
+                return None, False
+            pure = pure and not _COMPILED.search(member.name)
+            stream = (
+                archive.extractfile(member)
+                if member.isfile() and member.name.partition("/")[2] == "PKG-INFO"
+                else None
+            )
+            if stream and (metadata := _trusted(header_fields(stream.read(limits.METADATA_BYTES)))):
+                return metadata, pure
+        return None, pure
+    return None, False
+
+
+def _trusted(fields: dict[str, list[str]]) -> Metadata | None:
+    version = parse_version("".join(fields["metadata-version"]))
+    dynamic = {"requires-dist", "provides-extra"} & {name.lower() for name in fields["dynamic"]}
+    return Metadata.from_fields(fields) if version and version.release >= (2, 2) and not dynamic else None
 
 
 def _static_folder(folder: Path) -> Metadata | None:
