@@ -262,3 +262,13 @@ def test_settling_a_large_request_does_not_change_its_answer(resolve, index, mon
     expected = resolve(asked).versions
     monkeypatch.setattr(solver, "_LARGE_REQUEST", 0)
     assert resolve(asked).versions == expected
+
+
+def test_static_project_metadata_needs_no_build(resolve):
+    Path("local").mkdir()
+    Path("local/pyproject.toml").write_text(
+        '[build-system]\nrequires = ["missing"]\nbuild-backend = "missing"\n[project]\nname = "local"\nversion = "1"\n'
+        "[project.optional-dependencies]\ngpu = [\"torch; os_name == 'nt' or os_name == 'posix'\"]\n"
+    )
+    check(resolve("./local"), "local=1 -torch")
+    check(resolve("'./local[gpu]' --gpu V100"), "torch=2.10.0")

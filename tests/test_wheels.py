@@ -112,8 +112,8 @@ def test_what_the_budget_does_not_settle_is_unknown(resolve, index, monkeypatch)
 def test_matrix_marks_the_users_gpu_within_80_columns(archpin, vendors):
     lines = archpin("matrix torch jax --gpu 'GTX 1080' --driver 580").out.splitlines()
     assert max(map(len, lines)) <= 80
-    assert "* 2.14.1+cu126    12.6    525   -   yes [yes] yes  yes  yes  yes  yes   -    -" in lines
-    assert "  2.16.0          13.2    580   -    -   [-]   -   yes  yes  yes  yes  yes  yes" in lines
+    assert "* 2.6-2.14.1+cu126 12.6    525  -   yes [yes] yes  yes  yes  yes  yes   -    -" in lines
+    assert "  2.11-2.16.0      13.x    580  -    -   [-]   -   yes  yes  yes  yes  yes  yes" in lines
     assert {"jax-cuda12-plugin", "nvidia-cudnn-cu12"} <= set(lines)
 
 

@@ -215,7 +215,7 @@ def matrix(arguments: Namespace, terminal: Terminal) -> int:
         found = list(matrix(session, arguments.subjects, tables.columns_for(own)))
     terminal.show(
         [
-            *(line for rows in found for line in tables.matrix(rows, own)),
+            *(line for rows in found for line in tables.matrix(rows, own, verbose=terminal.verbose)),
             *tables.legend("; ".join(map(str, machines)) if own else ""),
         ]
     )

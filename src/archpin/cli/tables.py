@@ -89,27 +89,33 @@ def columns_for(own: Collection[Number]) -> list[Number]:
     return sorted(columns)
 
 
-def matrix(rows: list[Row], own: Collection[Number]) -> Iterator[str]:
-    def line(first: str, cuda: str, driver: str, cells: dict[Number, str], mark: str = " ") -> str:
+def matrix(rows: list[Row], own: Collection[Number], *, verbose: bool) -> Iterator[str]:
+    """Unless `verbose`, releases of one build with the same results share a line."""
+
+    def line(mark: str, version: str, cuda: str, driver: str, cells: dict[Number, str]) -> str:
         marked = (f"[{text}]" if capability in own and text else text for capability, text in cells.items())
         return (
-            f"{mark} {first:<15.15}{cuda:>5}{driver:>7} " + "".join(f"{text:^5}" for text in marked)
+            f"{mark} {version:<16.16}{cuda:>5}{driver:>7}" + "".join(f"{text:^5}" for text in marked)
         ).rstrip()
 
+    groups: dict[object, list[Row]] = {}
+    for row in rows:
+        outcome = (row.release.version.local, row.needs, row.yours, *row.cells.values())
+        groups.setdefault(row.release if verbose else outcome, []).append(row)
     columns = list(rows[0].cells)
     yield rows[0].release.name
-    yield line("", "", "", {each: "" if each in own else COLUMNS.get(each, "") for each in columns})
-    yield line("version", "CUDA", "driver", {each: f"{each[0]}{each[1]}" for each in columns})
-    for row in rows:
-        driver = (toolkits.lowest_driver(row.needs) or "newer").partition(".")[0] if row.needs else ""
-        cells = {capability: _CELLS[status] for capability, status in row.cells.items()}
-        yield line(
-            str(row.release.version),
-            dotted(row.cuda or ()),
-            driver,
-            cells,
-            "*" if row.yours in (Status.RUNS, Status.JIT) else " ",
-        )
+    yield line(" ", "", "", "", {each: "" if each in own else COLUMNS.get(each, "") for each in columns})
+    yield line(" ", "version", "CUDA", "driver", {each: f"{each[0]}{each[1]}" for each in columns})
+    for newest, *older in groups.values():
+        version, cuda = str(newest.release.version), dotted(newest.cuda or ())
+        if older:
+            oldest = older[-1].release.version
+            version = f"{dotted(oldest.release[: 2 if oldest.major else 3])}-{version}"
+        if any(row.cuda != newest.cuda for row in older):
+            cuda = f"{cuda.partition('.')[0]}.x"
+        driver = (toolkits.lowest_driver(newest.needs) or "newer").partition(".")[0] if newest.needs else ""
+        cells = {capability: _CELLS[status] for capability, status in newest.cells.items()}
+        yield line("*" if newest.yours in (Status.RUNS, Status.JIT) else " ", version, cuda, driver, cells)
     yield ""
 
 

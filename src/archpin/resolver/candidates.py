@@ -116,7 +116,7 @@ class Candidates:
                             groups = self._look_ahead(name, files[position + 1 :], groups)
                         yield outcome
                     elif outcome.verdict is None:
-                        if not ruled_out or stack.accepts_cpu_build(name) or rules.is_gpu_name(name):
+                        if not ruled_out or stack.accepts_cpu_build(name):
                             yield outcome
                     elif outcome.verdict.status is Status.RUNS:
                         yield outcome

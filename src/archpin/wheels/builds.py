@@ -10,10 +10,12 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
-from archpin import limits
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+
+from archpin import limits, toml
 from archpin.children import Children
 from archpin.events import Event
-from archpin.files import read_toml
 from archpin.index import urls
 from archpin.index.pages import File, parse_version
 from archpin.requirements.model import Link
@@ -53,7 +55,8 @@ class Builder:
 
     def _source(self, link: Link) -> Described:
         path = None if link.fragment("subdirectory") else urls.local_path(link.url.partition("#")[0])
-        if path and (metadata := _static_folder(path)):
+        project = path / "pyproject.toml" if path else None
+        if project and project.is_file() and (metadata := _from_pyproject(project.read_bytes())):
             return Described(metadata)
         return self._build(urls.public(link.url), urls.public(link.url))
 
@@ -107,39 +110,48 @@ class Builder:
 
 
 def _look_into(sdist: Path) -> tuple[Metadata | None, bool]:
-    """Its PKG-INFO, where PEP 643 says that it can be trusted, and whether it has nothing to compile."""
+    """The metadata that an sdist states for certain, and whether it has nothing to compile."""
     pure = True
     with contextlib.suppress(tarfile.TarError, OSError, EOFError), tarfile.open(sdist) as archive:
         for member in archive:
             if member.offset > limits.INFLATED_BYTES:
                 return None, False
             pure = pure and not _COMPILED.search(member.name)
-            stream = (
-                archive.extractfile(member)
-                if member.isfile() and member.name.partition("/")[2] == "PKG-INFO"
-                else None
-            )
-            if stream and (metadata := _trusted(header_fields(stream.read(limits.METADATA_BYTES)))):
+            parse = _STATIC.get(member.name.partition("/")[2]) if member.isfile() else None
+            stream = archive.extractfile(member) if parse else None
+            if parse and stream and (metadata := parse(stream.read(limits.METADATA_BYTES))):
                 return metadata, pure
         return None, pure
     return None, False
 
 
-def _trusted(fields: dict[str, list[str]]) -> Metadata | None:
+def _from_pkg_info(data: bytes) -> Metadata | None:
+    """PEP 643 says when it can be trusted."""
+    fields = header_fields(data)
     version = parse_version("".join(fields["metadata-version"]))
     dynamic = {"requires-dist", "provides-extra"} & {name.lower() for name in fields["dynamic"]}
     return Metadata.from_fields(fields) if version and version.release >= (2, 2) and not dynamic else None
 
 
-def _static_folder(folder: Path) -> Metadata | None:
-    if not (folder / "pyproject.toml").is_file():
-        return None
-    project = read_toml(folder / "pyproject.toml").get("project", {})
-    if (
-        not {"name", "version"} <= project.keys()
-        or project.get("dynamic")
-        or project.get("optional-dependencies")
-    ):
-        return None
-    requires = tuple(project.get("dependencies", ()))
-    return Metadata(project["name"], project["version"], project.get("requires-python", ""), requires)
+def _from_pyproject(data: bytes) -> Metadata | None:
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
+        project = toml.loads(data.decode())["project"]
+        if {"dependencies", "optional-dependencies", "requires-python"} & set(project.get("dynamic", ())):
+            return None
+        requires, extras = list(project.get("dependencies", ())), project.get("optional-dependencies", {})
+        for extra, lines in extras.items():
+            for requirement in map(Requirement, lines):
+                own = f"({requirement.marker}) and " if requirement.marker else ""
+                requirement.marker = Marker(f"{own}extra == '{extra}'")
+                requires.append(str(requirement))
+        return Metadata(
+            project["name"],
+            project["version"],
+            project.get("requires-python", ""),
+            tuple(requires),
+            tuple(extras),
+        )
+    return None
+
+
+_STATIC = {"PKG-INFO": _from_pkg_info, "pyproject.toml": _from_pyproject}

@@ -24,7 +24,7 @@ _VERSION_FILE = re.compile(rb"/version\.py")
 _TORCH_BINDINGS = re.compile(r"torch/lib/(libtorch_python\.so|torch_python\.dll)")
 #: What `torch.cuda.get_arch_list()` returns. It ends with a NUL, and in torch 2.8 and 2.9 follows other text.
 _ARCH_LIST = re.compile(rb"((?:sm|compute)_\d{2,3}[af]?(?: (?:sm|compute)_\d{2,3}[af]?)*)\0")
-_CUDA_NAME = re.compile(r"cuda|cudnn|cublas|nvrtc|gpu", re.IGNORECASE)
+_CUDA_NAME = re.compile(r"cuda|cudnn|cublas|nvrtc|gpu|^nvidia/", re.IGNORECASE)
 _CUDA_SIGNS = (MAGIC, b"libcudart", b"libcuda.so", b"__cudaRegisterFatBinary", b".nv_fatb")
 #: Libraries whose version is the CUDA major's, as Linux and Windows name them.
 _LINKED = re.compile(rb"(?:cudart|cublas|cublasLt|nvrtc)(?:(?:[-.][0-9a-f]{8})?\.so\.|64_)(1\d)")
@@ -122,7 +122,7 @@ def _declared_targets(contents: Contents, bindings: Member) -> str:
 def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
     """Look into every library, and far into the largest.
 
-    If that finds no device code, and yet some library loads CUDA, spend the rest of the budget.
+    If that finds no device code, and yet some library loads CUDA or is named for it, spend the rest of the budget.
     """
     left = limits.SURVEY_BYTES
     samples, unfinished = [], []
@@ -135,8 +135,10 @@ def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
         if not found.counts and spent >= budget and budget < member.size:
             unfinished.append(member)
     for member in reversed(unfinished[:]):
-        if left <= 0 or not samples or any(found.counts for found in samples):
+        if left <= 0 or any(found.counts for found in samples):
             break
+        if not samples and not _CUDA_NAME.search(member.name):
+            continue
         found, spent = sample(member.name, contents.stream(member, left))
         if found.counts:
             samples = [*(other for other in samples if other.library != member.name), found]
