@@ -153,3 +153,24 @@ def test_fix_leaves_conda_packages_alone(check, env, index):
     ran = check("--gpu P100 --fix")
     assert "belongs to conda" in errors(ran)["torch"]
     assert env.versions["torch"] == "2.10.0"
+
+
+@pytest.mark.parametrize(("tags", "found"), [("--disable-new-dtags", False), ("--enable-new-dtags", True)])
+def test_an_rpath_keeps_torch_safe_from_the_library_path(check, env, index, monkeypatch, tags, found):
+    env.put(index, "torch==2.10.0")
+    env.uv("uninstall", "triton")
+    Path("lib").mkdir()
+    build = ["cc", "-shared", "-x", "c", os.devnull, "-x", "none"]
+    succeed(*build, "-Wl,-soname,libcudnn.so.9", "-o", "lib/libcudnn.so.9.1.0")
+    Path("lib/libcudnn.so.9").symlink_to("libcudnn.so.9.1.0")
+    succeed(
+        *build,
+        f"-Wl,--no-as-needed,{tags},-rpath,$ORIGIN",
+        "lib/libcudnn.so.9",
+        "-o",
+        env.site / "torch/lib/libtorch_cuda.so",
+    )
+    with (env.site / "torch-2.10.0.dist-info/RECORD").open("a") as record:
+        record.write("torch/lib/libtorch_cuda.so,,\n")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(Path("lib").absolute()))
+    assert ("torch" in errors(check("--gpu H100"))) == found

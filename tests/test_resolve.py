@@ -272,3 +272,11 @@ def test_static_project_metadata_needs_no_build(resolve):
     )
     check(resolve("./local"), "local=1 -torch")
     check(resolve("'./local[gpu]' --gpu V100"), "torch=2.10.0")
+
+
+def test_a_dependencys_prerelease_bound_does_not_ask_for_prereleases(resolve, index):
+    index.add(wheel("adapter", "1.0", ["core>=1.8rc1"]))
+    for version in ("1.12", "1.13b1"):
+        index.add(wheel("core", version))
+    check(resolve("adapter"), "core=1.12")
+    check(resolve("adapter 'core>=1.8rc1'"), "core=1.13b1")

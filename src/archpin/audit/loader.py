@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from packaging.version import Version
@@ -14,7 +14,6 @@ from archpin.audit.scene import Finding, Scene
 from archpin.compat.rule import Status
 from archpin.compat.toolkits import dotted, number
 from archpin.resolver.model import Package
-from archpin.target.installed import Installed
 from archpin.wheels import elf
 from archpin.wheels.facts import conclude
 from archpin.wheels.installed import survey_library
@@ -27,16 +26,29 @@ _ENTRY_POINTS = re.compile(r"lib(cudnn|cublas|nvJitLink)\.so\.\d+")
 _JAX_PRELOADS_FROM = Version("0.6.2")
 
 
-def _immune(scene: Scene, names: list[str]) -> dict[str, set[str]]:
-    """For each CUDA framework, the libraries that it gets from the wheels whatever LD_LIBRARY_PATH says."""
-    found = {}
-    if "torch" in scene.packages and scene.packages["torch"].majors:
-        first = scene.file("torch", "/libtorch_global_deps.so") or scene.file("torch", "/libtorch_cuda.so")
-        found["torch"] = elf.pinned_dependencies(first) if first else set()
+def _direct(scene: Scene, libraries: Collection[str]) -> Iterator[tuple[str, set[str]]]:
+    """For each CUDA framework, the libraries that it takes from the wheels whatever LD_LIBRARY_PATH says."""
+    if "torch" in scene.packages and (main := scene.file("torch", "/libtorch_cuda.so")):
+        start = scene.file("torch", "torch/__init__.py")
+        # From 2.6 on, it looks for the wheels' runtime in its memory map and then opens nvJitLink by path.
+        preloads = start and b"/proc/self/maps" in start.read_bytes()
+        preloaded = {name for name in libraries if preloads and name.startswith("libnvJitLink")}
+        yield "torch", preloaded | (elf.needed_by_rpath(main) or set())
     if scene.jax_major:
-        preloads = scene.packages["jax"].version >= _JAX_PRELOADS_FROM
-        found["jax"] = {name for name in names if preloads and _ENTRY_POINTS.fullmatch(name)}
-    return found
+        by_path = scene.packages["jax"].version >= _JAX_PRELOADS_FROM
+        yield "jax", {name for name in libraries if by_path and _ENTRY_POINTS.fullmatch(name)}
+
+
+def _loaded(own: Mapping[str, Path], foreign: Mapping[str, Path], direct: set[str]) -> dict[str, Path]:
+    """The foreign libraries that end up in the process. An entry point with an RPATH finds its own parts."""
+    for name in filter(_ENTRY_POINTS.fullmatch, own):
+        if (
+            (name in direct or name not in foreign)
+            and own[name].exists()
+            and elf.needed_by_rpath(own[name]) is not None
+        ):
+            return {}
+    return {name: path for name, path in foreign.items() if name not in direct}
 
 
 def shadows(scene: Scene) -> Iterator[Finding]:
@@ -44,9 +56,13 @@ def shadows(scene: Scene) -> Iterator[Finding]:
     if not (folders and scene.seats):
         return
     for name in filter(_WHEELS.fullmatch, scene.packages):
-        package, foreign = scene.packages[name], _foreign(scene.neighbours.installed[name], folders)
-        for framework, immune in _immune(scene, list(foreign)).items():
-            loaded = {library: path for library, path in foreign.items() if library not in immune}
+        package, installed = scene.packages[name], scene.neighbours.installed[name]
+        own = {
+            Path(path).name: installed.info.parent / path for path in installed.record if _PARTS.search(path)
+        }
+        foreign = _foreign(own, folders)
+        for framework, direct in _direct(scene, own) if foreign else ():
+            loaded = _loaded(own, foreign, direct)
             if found := _wrong(scene, package, loaded, whole=any(map(_ENTRY_POINTS.fullmatch, loaded))):
                 path, why = found
                 others = ":".join(folder for folder in folders if Path(folder) != path.parent)
@@ -55,14 +71,12 @@ def shadows(scene: Scene) -> Iterator[Finding]:
                 yield Finding("error", framework, f"{message}: {why}.", fix)
 
 
-def _foreign(installed: Installed, folders: list[str]) -> dict[str, Path]:
-    """The libraries in `folders` that come before this wheel's own, and differ from them."""
-    found = {}
-    for own in (installed.info.parent / path for path in installed.record if _PARTS.search(path)):
-        first = next(filter(os.path.exists, (Path(folder, own.name) for folder in folders)), None)
-        if first and not _same(first, own):
-            found[own.name] = first
-    return found
+def _foreign(own: Mapping[str, Path], folders: list[str]) -> dict[str, Path]:
+    """The libraries in `folders` that come before a wheel's `own`, and differ from them."""
+    firsts = {
+        name: next(filter(os.path.exists, (Path(each, name) for each in folders)), None) for name in own
+    }
+    return {name: first for name, first in firsts.items() if first and not _same(first, own[name])}
 
 
 def _same(one: Path, other: Path) -> bool:

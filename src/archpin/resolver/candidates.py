@@ -56,6 +56,8 @@ class Candidates:
         """`near` holds the version limits that --relax lifted, to stay close to."""
         self._sources, self._request, self._context, self._near = sources, request, context, near
         self._judge = Judge(sources, request, context, lambda need: self.outcomes("torch", [need]))
+        typed = (*request.requirements, *request.constraints, *request.overrides)
+        self._typed_prereleases = {each.name for each in typed if each.specifier.prereleases}
         self._hashes = {
             each.name: set(each.hashes)
             for each in (*request.constraints, *request.requirements)
@@ -141,7 +143,7 @@ class Candidates:
         build_named = jax.asks_for_cuda_jaxlib(needs) if name == "jaxlib" else any(map(label_in, specifiers))
         listing = self._sources.listing(name, request.python, jax_page=name == "jaxlib" and build_named)
         pinned = any(map(is_exact, specifiers))
-        prereleases = request.prereleases or any(specifier.prereleases for specifier in specifiers)
+        prereleases = request.prereleases or name in self._typed_prereleases
         nightly = "/nightly" in (self._sources.finder.settings.torch_index or "")
         stack = rules.stack_of(name)
 
@@ -170,7 +172,8 @@ class Candidates:
         ):
             found = True
             yield group
-        if not found and not prereleases:  # PEP 440: pre-releases count where nothing else matches.
+        # Otherwise they come last: where nothing else matches (PEP 440), or a dependency says `>=1.0rc1`.
+        if not prereleases and (not found or any(specifier.prereleases for specifier in specifiers)):
             yield from groups(each for each in versions if each.is_prerelease)
 
     def _kept(self, name: str) -> Version | None:

@@ -17,6 +17,10 @@ def notes_on(plan: Plan, context: Context) -> Iterator[str]:
     for wanted in (*plan.request.requirements, *plan.request.constraints):
         if wanted.name not in overridden:
             yield from _corrections(wanted, plan)
+    for limit in plan.request.constraints:
+        # It may come from pip's configuration, which the user has long forgotten.
+        if limit.name in ("torch", "jax") and limit.name in plan.by_name and limit.specifier and limit.where:
+            yield f"{limit.name} is held to {limit.specifier} by the constraint at {limit.where}."
     for package in plan.changes:
         if package.file and package.file.yanked:
             yield f"{package} has been yanked from its index."

@@ -33,8 +33,8 @@ def sections(stream: BinaryIO) -> dict[bytes, tuple[int, int]] | None:
     }
 
 
-def pinned_dependencies(library: Path) -> set[str]:
-    """The libraries that it finds through RPATH. Unlike RUNPATH, that comes before LD_LIBRARY_PATH."""
+def needed_by_rpath(library: Path) -> set[str] | None:
+    """What it links to, if it has an RPATH. Unlike RUNPATH, that comes before LD_LIBRARY_PATH."""
     with library.open("rb") as stream:
         found = sections(stream) or {}
 
@@ -47,7 +47,7 @@ def pinned_dependencies(library: Path) -> set[str]:
     entries = list(struct.iter_unpack("<qQ", table[: len(table) // 16 * 16]))
     tags = {tag for tag, _ in entries}
     if _RPATH not in tags or _RUNPATH in tags:
-        return set()
+        return None
     return {
         names[at : at + 256].partition(b"\0")[0].decode(errors="replace")
         for tag, at in entries

@@ -122,7 +122,7 @@ def _declared_targets(contents: Contents, bindings: Member) -> str:
 def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
     """Look into every library, and far into the largest.
 
-    If that finds no device code, and yet some library loads CUDA or is named for it, spend the rest of the budget.
+    If that finds no device code, and a library loads CUDA or is named for it, spend the rest of the budget.
     """
     left = limits.SURVEY_BYTES
     samples, unfinished = [], []
