@@ -29,9 +29,9 @@ _JAX_PRELOADS_FROM = Version("0.6.2")
 def _direct(scene: Scene, libraries: Collection[str]) -> Iterator[tuple[str, set[str]]]:
     """For each CUDA framework, the libraries that it takes from the wheels whatever LD_LIBRARY_PATH says."""
     if "torch" in scene.packages and (main := scene.file("torch", "/libtorch_cuda.so")):
-        start = scene.file("torch", "torch/__init__.py")
-        # From 2.6 on, it looks for the wheels' runtime in its memory map and then opens nvJitLink by path.
-        preloads = start and b"/proc/self/maps" in start.read_bytes()
+        start = main.parent.parent / "__init__.py"
+        # Newer releases find the wheels' runtime in their memory map, and then open nvJitLink by path.
+        preloads = b"/proc/self/maps" in start.read_bytes()
         preloaded = {name for name in libraries if preloads and name.startswith("libnvJitLink")}
         yield "torch", preloaded | (elf.needed_by_rpath(main) or set())
     if scene.jax_major:
