@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import ast
 import os
 import shutil
 import subprocess
@@ -37,8 +37,8 @@ class Interpreter:
 def find(given: str | None) -> Interpreter:
     """The interpreter at a path, in an environment's folder or on PATH. By default, the active one."""
     executable = _locate(given) if given else _active()
-    if os.path.abspath(executable) == sys.executable and not os.environ.get("PYTHONPATH"):
-        # The same as the child would say, apart from the folder of the script that started this process.
+    data: dict[str, Any]
+    if os.path.abspath(executable) == sys.executable:
         data = probe.describe()
         data["sys_path"] = [entry for entry in data["sys_path"] if entry != os.getcwd()]
     else:
@@ -60,14 +60,14 @@ def find(given: str | None) -> Interpreter:
 
 def _ask(executable: str) -> dict[str, Any]:
     source = Path(probe.__file__).read_text("utf-8")
-    # With -c, a json.py or platform.py in the working folder would be imported in place of the real one.
-    program = f"import sys; sys.path[:] = filter(None, sys.path); __file__ = '/'; exec({source!r})"
+    # With -c, a sysconfig.py in the working folder would be imported in place of the real one.
+    program = f"import sys; sys.path[:] = filter(None, sys.path); exec({source!r})"
     try:
         done = subprocess.run([executable, "-c", program], capture_output=True, timeout=60, check=True)
-        data: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
+        data: dict[str, Any] = ast.literal_eval(done.stdout.splitlines()[-1].decode())
         if tuple(data["version"]) >= (3, 8):
             return data
-    except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError):
+    except (OSError, subprocess.SubprocessError, ValueError, SyntaxError, IndexError, TypeError):
         pass
     raise UsageError(f"{executable} is not a working Python 3.8 or newer.")
 
