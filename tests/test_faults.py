@@ -32,10 +32,11 @@ def stall(handler):
     handler.server.stopping.wait(10)
 
 
-def drip(handler):
+def drip(handler, burst=0):
     handler.send_response(200)
-    handler.send_header("Content-Length", "500000")
+    handler.send_header("Content-Length", str(burst + 5_000_000))
     handler.end_headers()
+    handler.wfile.write(b" " * burst)
     while not handler.server.stopping.wait(0.05):
         handler.wfile.write(b" ")
 
@@ -101,6 +102,14 @@ def test_a_lasting_fault_is_exit_4_and_poisons_nothing(resolve, index, where, fa
     assert says in ran.err
     index.faults.clear()
     assert resolve(ASK).versions["torch"] == "2.7.1"
+
+
+def test_a_fast_transfer_that_turns_into_a_drip_ends(resolve, index, monkeypatch):
+    monkeypatch.setattr("archpin.index.http._SLOWEST_BYTES_PER_SECOND", 2 * limits.MIB)
+    index.fail(PAGE, lambda handler: drip(handler, burst=3 * limits.MIB))
+    ran = resolve("torch --gpu P100 --retries 0")
+    assert ran.code == 4
+    assert "cut" in ran.err
 
 
 def test_on_the_pytorch_index_403_means_absent_only_for_a_project_page(resolve, vendors):

@@ -91,7 +91,7 @@ class Pip:
             client.progress(Event("detail", f"Downloaded {next(done)} of {len(files)}: {file.filename}"))
             return path
 
-        paths = concurrently(download, sorted(files, key=lambda file: -(file.size or 0)), 6)
+        paths = concurrently(download, sorted(files, key=lambda file: -(file.size or 0)), 4)
         if sdists := [str(path) for path in paths if path.suffix != ".whl"]:
             built = self.children.scratch_file("built", "").parent
             self.children.pip(

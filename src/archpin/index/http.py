@@ -29,6 +29,9 @@ _REDIRECTS = 10
 _LONGEST_PAUSE = 60
 #: A body that stays under this rate for a whole timeout counts as stalled.
 _SLOWEST_BYTES_PER_SECOND = 1024
+#: A body that brings this much within one timeout is read in blocks from there on.
+_FAST_BYTES = 2 * limits.MIB
+_BLOCK_BYTES = limits.MIB // 2
 
 
 class RetryableError(Exception):
@@ -92,7 +95,7 @@ class Http:
     def chunks(self, response: requests.Response) -> Iterator[bytes]:
         """The body as it arrives."""
         since, arrived = time.monotonic(), 0
-        while chunk := response.raw.read1(limits.MIB, decode_content=True):
+        while chunk := _next_chunk(response.raw, fast=arrived > _FAST_BYTES):
             self.received += len(chunk)
             arrived += len(chunk)
             if self._closed.is_set():
@@ -143,6 +146,20 @@ class Http:
         proxies = {"all": proxy} if proxy else requests.utils.get_environ_proxies(url)
         trusted = {host, f"{host}:{port}"} & set(self._network.trusted_hosts)
         return requests.utils.get_netrc_auth(url), proxies, not trusted
+
+
+def _next_chunk(raw: urllib3.BaseHTTPResponse, *, fast: bool) -> bytes:
+    """Whatever has arrived, or a whole block: threads that take turns at each TLS record are 3x slower."""
+    if not fast:
+        return raw.read1(limits.MIB, decode_content=True)
+    # No timeout ends a read that goes on getting a few bytes.
+    watchdog = threading.Timer(_BLOCK_BYTES / _SLOWEST_BYTES_PER_SECOND, raw.shutdown)
+    watchdog.daemon = True
+    watchdog.start()
+    try:
+        return raw.read(_BLOCK_BYTES, decode_content=True)
+    finally:
+        watchdog.cancel()
 
 
 def _utf8(auth: tuple[str, str] | None) -> Any:

@@ -37,7 +37,6 @@ class Interpreter:
 def find(given: str | None) -> Interpreter:
     """The interpreter at a path, in an environment's folder or on PATH. By default, the active one."""
     executable = _locate(given) if given else _active()
-    data: dict[str, Any]
     if os.path.abspath(executable) == sys.executable:
         data = probe.describe()
         data["sys_path"] = [entry for entry in data["sys_path"] if entry != os.getcwd()]

@@ -9,6 +9,10 @@ import os
 import sys
 import sysconfig
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 
 def uname() -> tuple[str, str, str, str]:
     """The system, its release and version, and the processor."""
@@ -35,7 +39,7 @@ def platform_tag() -> str:
     return f"manylinux_{major}_{minor}_{uname()[3]}"
 
 
-def describe() -> dict[str, object]:
+def describe() -> dict[str, Any]:
     paths = sysconfig.get_paths()
     system, release, version, machine = uname()
     return {
