@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -242,3 +243,13 @@ def test_with_no_cache_nothing_is_left_behind(install, env, tmp_path, monkeypatc
     assert not [*(tmp_path / "tmp").glob("[!u]*"), *env.site.glob(".archpin*")]
     assert len(ran.text.splitlines()) < 14
     assert "\r" not in ran.text
+
+
+def test_downloads_that_start_together_leave_nothing_behind(install, tmp_path, monkeypatch):
+    make = tempfile.mkdtemp
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(
+        tempfile, "mkdtemp", lambda prefix: time.sleep(0.1) or make("", prefix, tmp_path / "tmp")
+    )
+    assert install("torch --gpu T4 --no-cache --installer pip").code == 0
+    assert list((tmp_path / "tmp").iterdir()) == []

@@ -9,26 +9,32 @@ import os
 import shutil
 import tempfile
 import zlib
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from archpin.files import replacing
+from archpin.tasks import Once
 
 
 class Cache:
     def __init__(self, folder: Path | None) -> None:
         """With no `folder`, nothing outlives `close`."""
         self.folder = folder
+        self._cleanup = contextlib.ExitStack()
+        self._scratch: Once[None, Path] = Once(self._make_scratch)
 
-    @cached_property
+    @property
     def scratch(self) -> Path:
         """A private folder that lasts until `close`."""
-        return Path(tempfile.mkdtemp(prefix="archpin-"))
+        return self._scratch(None)
+
+    def _make_scratch(self, _: None) -> Path:
+        path = Path(tempfile.mkdtemp(prefix="archpin-"))
+        self._cleanup.callback(shutil.rmtree, path, ignore_errors=True)
+        return path
 
     def close(self) -> None:
-        if "scratch" in self.__dict__:
-            shutil.rmtree(self.scratch, ignore_errors=True)
+        self._cleanup.close()
 
     def get(self, kind: str, key: str) -> bytes | None:
         if self.folder is None:
