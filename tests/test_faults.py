@@ -291,3 +291,11 @@ def test_credentials_go_to_their_own_host_and_nowhere_else(
     assert "s3cr3t" not in repr(runs) + repr(commands) + stored.decode("latin-1")
     assert other.log
     assert not [headers for _, headers in other.log if "Authorization" in headers]
+
+
+def test_a_path_in_a_wheels_metadata_is_not_built(resolve, index):
+    Path("setup.py").write_text("open(__file__ + '.ran', 'w')")
+    index.add(wheel("odd", "1.0"))
+    index.add(wheel("odd", "2.0", ["."]))
+    assert resolve("odd --gpu none").versions == {"odd": "1.0"}
+    assert not Path("setup.py.ran").exists()

@@ -51,10 +51,10 @@ _ALREADY_SO = (
 
 _EPILOG = """\
 examples:
-  archpin install torch torchvision          for the GPU in this machine
-  archpin install torch --gpu T4 --driver 535   in a Dockerfile
-  archpin check --fix                        after "no kernel image is available"
-  archpin lock -r requirements.txt --gpu V100,A100
+  archpin install torch torchvision            for the GPU in this machine
+  archpin install torch --gpu T4 --driver 535  in a Dockerfile
+  archpin check --fix                          after "no kernel image..."
+  archpin lock torch --gpu V100,A100           for a cluster
 """
 
 

@@ -113,7 +113,7 @@ class Targets:
 
     def _with_real_driver(self, machine: Machine) -> Machine:
         """Where a named GPU is right here, its real driver beats an assumption."""
-        if machine.driver.assumed and self.here.has(machine.gpus[0]):
+        if machine.driver.assumed and any(map(self.here.has, machine.gpus)):
             return machine._replace(driver=self.here.driver)
         return machine
 

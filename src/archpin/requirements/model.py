@@ -90,7 +90,10 @@ def _parse(text: str, where: str, base: Path | None, editable: bool) -> Wanted:
         return _location(named[2], where, base, editable)._replace(**_identity(Requirement(named[1])))
     if not _NAMED_URL.match(text) and (editable or _LOCATION.match(text)):
         return _location(text, where, base, editable)
-    parsed = Requirement(text)
+    return from_standard(Requirement(text), where, editable=editable)
+
+
+def from_standard(parsed: Requirement, where: str = "", *, editable: bool = False) -> Wanted:
     link = Link(parsed.url, editable) if parsed.url else None
     return Wanted(
         specifier=parsed.specifier, marker=parsed.marker, link=link, where=where, **_identity(parsed)

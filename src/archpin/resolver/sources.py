@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -14,7 +15,7 @@ from archpin.index import urls
 from archpin.index.client import Client
 from archpin.index.finder import Finder
 from archpin.index.pages import File, parse_version, split_filename
-from archpin.requirements.model import Link, Wanted, parse_wanted
+from archpin.requirements.model import Link, Wanted, from_standard
 from archpin.resolver.model import Package
 from archpin.stacks import torch
 from archpin.stacks.base import Release
@@ -125,6 +126,9 @@ def public(version: Version) -> Version:
 def dependency(line: str) -> Wanted | None:
     """A line of Requires-Dist, or None if it is not valid."""
     try:
-        return parse_wanted(line)
-    except UsageError:
+        wanted = from_standard(Requirement(line))
+        if wanted.link:
+            urls.origin(wanted.link.url)
+    except (ValueError, RecursionError):
         return None
+    return wanted
