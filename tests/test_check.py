@@ -174,3 +174,38 @@ def test_an_rpath_keeps_torch_safe_from_the_library_path(check, env, index, monk
         record.write("torch/lib/libtorch_cuda.so,,\n")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(Path("lib").absolute()))
     assert ("torch" in errors(check("--gpu H100"))) == found
+
+
+@pytest.mark.parametrize(
+    ("gpu", "fix"), [("H100", "install -U nvidia-cuda-nvcc --"), ("P100", "check --fix")]
+)
+def test_a_current_jax_with_only_the_ptxas_on_path(check, env, index, monkeypatch, gpu, fix):
+    env.put(index, "jax[cuda13]")
+    env.uv("uninstall", "nvidia-cuda-nvcc")
+    monkeypatch.setenv(
+        "PATH", f"{tool('tools', 'ptxas', ptxas('13.0', '75 80')).parent}:{os.environ['PATH']}"
+    )
+    (finding,) = (each for each in check(f"--gpu {gpu}").json["findings"] if "(from PATH)" in each["message"])
+    assert finding["fix"].startswith(f"archpin {fix}")
+    assert "export" not in finding["fix"]
+
+
+#: A torch that sees an H100, and fails as cuDNN does when it has no kernel.
+NO_ENGINE = """
+from types import SimpleNamespace
+nn, device = None, lambda *_: None
+cuda = SimpleNamespace(init=int, device_count=lambda: 1, get_device_capability=lambda _: (9, 0))
+def ones(*_, **__): raise RuntimeError("GET was unable to find an engine to execute this computation")
+"""
+
+
+@pytest.mark.parametrize(
+    ("package", "variable", "value"), [("torch", "CUDA_FORCE_PTX_JIT", "1"), ("jax", "JAX_PLATFORMS", "cpu")]
+)
+def test_a_variable_that_fails_validation_is_named_as_the_fix(on_gpus, env, index, package, variable, value):
+    env.put(index, "torch==2.7.1" if package == "torch" else "jax[cuda13]")
+    body = NO_ENGINE if package == "torch" else "raise RuntimeError('JAX fell back to the CPU')"
+    (env.site / package / "__init__.py").write_text(body)
+    ran = on_gpus("NVIDIA H100 80GB HBM3:9.0", f"install {package} --python {env}", **{variable: value})
+    assert ran.code == 1
+    assert f"Fix: unset {variable}\n" in ran.out

@@ -91,9 +91,13 @@ def finding_for(result: Result, scene: Scene) -> Finding:
     where = f" on {result.device}" if result.device else ""
     cause = f": {diagnosis.cause}" if diagnosis.cause else ""
     message = f"{name} failed {doing}{where}{cause}. The error was: {diagnosis.evidence}"
-    if "no code" in diagnosis.cause and scene.environ.get("CUDA_FORCE_PTX_JIT") == "1":
+    forced = scene.environ.get("CUDA_FORCE_PTX_JIT") == "1"
+    if forced and result.device.startswith("GPU") and not diagnosis.fix:
         message += " (CUDA_FORCE_PTX_JIT=1 makes the driver ignore every cubin.)"
         return Finding("error", name, message, "unset CUDA_FORCE_PTX_JIT")
-    finding = Finding("error", name, message, diagnosis.fix) if diagnosis.fix else scene.fault(name, message)
+    fix = diagnosis.fix
+    if "fell back to the CPU" in diagnosis.evidence:
+        fix = next((finding.fix for finding in packages.jax_kept_on_cpu(scene)), fix)
+    finding = Finding("error", name, message, fix) if fix else scene.fault(name, message)
     essential = result.check in ("start", "training") or name in torch.COMPANIONS
     return finding if essential else finding._replace(severity="warning")

@@ -100,12 +100,16 @@ def jax_plugin(scene: Scene) -> Iterator[Finding]:
         yield scene.fault("jax", f"{jax} has no CUDA plugin, so it computes on the CPU.")
     elif why := rules.ceiling(jax.release, scene.seats):
         yield scene.fault("jax", f"{jax} cannot use the GPU: {why}.")
-    for variable in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME"):
-        if scene.environ.get(variable) == "cpu":
-            yield Finding("error", "jax", f"{variable}=cpu makes JAX ignore the GPU.", f"unset {variable}")
+    yield from jax_kept_on_cpu(scene)
     if len({seat.gpu.capability for seat in scene.seats if seat.shared}) > 1:
         message = "JAX cannot run one program across different GPU models, and this machine has several."
         yield Finding("warning", "jax", message, "set CUDA_VISIBLE_DEVICES to GPUs of one model")
+
+
+def jax_kept_on_cpu(scene: Scene) -> Iterator[Finding]:
+    for variable in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME"):
+        if scene.environ.get(variable) == "cpu":
+            yield Finding("error", "jax", f"{variable}=cpu makes JAX ignore the GPU.", f"unset {variable}")
 
 
 def bitsandbytes(scene: Scene) -> Iterator[Finding]:

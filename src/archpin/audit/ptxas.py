@@ -92,14 +92,19 @@ def _too_old(scene: Scene, tool: Path, source: str, gpu: Gpu, own: Path | None) 
     found = f"{tool} (from {source})" if source else tool
     package, version = scene.packages["jax"], dotted(_release(tool))
     message = f"{package} would run {found}, which is ptxas {version} and does not know {gpu}."
-    if source in ("", "CUDA_HOME"):  # The wheel's own is too old, or missing.
+    generation = toolkits.generations().get(gpu.capability)
+    dropped = generation and generation.last and generation.last[0] < scene.jax_major
+    # The wheel's own is too old or missing, or no ptxas of this CUDA major knows the GPU.
+    if source in ("", "CUDA_HOME") or dropped:
         return scene.fault("jax", message)
     if source != "PATH":
         return Finding("error", "jax", message, f"unset {source}")
+    wheel = "nvidia-cuda-nvcc" if scene.jax_major >= 13 else f"nvidia-cuda-nvcc-cu{scene.jax_major}"
+    if package.version >= jax.PATH_PTXAS_BEFORE:  # It prefers the wheel's, once that is there.
+        return Finding("error", "jax", message, scene.install("-U", wheel))
     folder = own.parent if own else scene.interpreter.site_folders[0] / "nvidia/cuda_nvcc/bin"
     fix = f'export PATH={shlex.quote(str(folder))}:"$PATH"'
     if not (own and _knows(own, gpu)):
-        wheel = "nvidia-cuda-nvcc" if scene.jax_major >= 13 else f"nvidia-cuda-nvcc-cu{scene.jax_major}"
         fix = f"{scene.install('-U', wheel)} && {fix}"
     return Finding("error", "jax", message, fix)
 

@@ -44,8 +44,8 @@ def check(session: Session, *, static: bool) -> Report:
     trained = list(examine.by_training(scene, targets.here, full=True))
     failures = [examine.finding_for(result, scene) for result in trained if not result.ok]
     # Where the files have shown the cause already, a crash adds nothing to fix.
-    explained = any(each.severity == "error" for each in found)
-    findings += [each for each in failures if not (explained and each.repair)]
+    fixes = {each.fix for each in found if each.severity == "error"}
+    findings += [each for each in failures if not (fixes and each.repair) and each.fix not in fixes]
     return Report(machines, scene, Proof(trained + results, findings, absent_from(session, scene.seats)))
 
 

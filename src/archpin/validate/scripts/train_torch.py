@@ -35,6 +35,8 @@ def same(actual: Any, expected: Any, tolerance: float = 0.02) -> None:
 
 
 def train(device: Any) -> str:
+    # One of torch's own kernels comes first. Inside cuDNN, a missing kernel gives a vaguer error.
+    same(torch.ones(4, device=device) * 2, torch.full((4,), 2.0))
     torch.manual_seed(0)
     net = nn.Sequential(
         nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 6 * 6, 4)
