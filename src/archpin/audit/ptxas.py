@@ -71,11 +71,11 @@ def _own_ptxas(scene: Scene) -> Path | None:
 def trials(scene: Scene) -> Iterator[Result]:
     """The GPUs that the installed ptxas accepts. `findings` reports the others."""
     ptxas = _own_ptxas(scene)
+    if not (ptxas and (release := _release(ptxas))):
+        return
     for gpu in dict.fromkeys(seat.gpu for seat in scene.seats):
-        if ptxas and _release(ptxas) and _knows(ptxas, gpu):
-            yield Result(
-                "ptxas", sm(gpu.capability), "target", True, f"ptxas {dotted(_release(ptxas))} knows it"
-            )
+        if _knows(ptxas, gpu):
+            yield Result("ptxas", sm(gpu.capability), "target", True, f"ptxas {dotted(release)} knows it")
 
 
 def findings(scene: Scene) -> Iterator[Finding]:
@@ -113,9 +113,7 @@ def _nvlink(scene: Scene, ptxas: Path) -> Iterator[Finding]:
     """The CUDA 11 and 12 wheels have none, so an old XLA links with the one on PATH (jax-ml/jax#16063)."""
     package, nvlink = scene.packages["jax"], scene.on_path("nvlink")
     links = package.version < jax.PATH_PTXAS_BEFORE and _NO_LINKING not in scene.environ.get("XLA_FLAGS", "")
-    if links and nvlink and () < _release(nvlink) < _release(ptxas):
-        versions = (
-            f"({dotted(_release(nvlink))}), which rejects code from its ptxas {dotted(_release(ptxas))}"
-        )
+    if links and nvlink and () < (linker := _release(nvlink)) < (compiler := _release(ptxas)):
+        versions = f"({dotted(linker)}), which rejects code from its ptxas {dotted(compiler)}"
         fix = f'export XLA_FLAGS="$XLA_FLAGS {_NO_LINKING}"'
         yield Finding("error", "jax", f"{package} would link with {nvlink} {versions}.", fix)
