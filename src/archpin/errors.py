@@ -16,6 +16,11 @@ def redact(text: str) -> str:
     return _SECRET_QUERY.sub(r"\1****", _USERINFO.sub("****@", text))
 
 
+def redact_broken(url: str) -> str:
+    """Hide all up to the last `@`. A password that breaks a URL's syntax also defeats `redact`."""
+    return re.sub(r"(?<=://).*@", "****@", url)
+
+
 class ArchpinError(Exception):
     """What failed, with `hints` on what to try. Neither holds credentials."""
 

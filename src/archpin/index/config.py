@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from archpin.errors import UsageError
+from archpin.errors import UsageError, redact_broken
 from archpin.index import urls
 from archpin.index.options import PipOptions, merge
 from archpin.index.settings import JAX_PAGE, TORCH_INDEX, IndexSettings, Network, pypi
@@ -92,8 +92,7 @@ def _checked(location: str) -> str:
     except ValueError:
         scheme = host = ""
     if scheme != "file" and not (scheme in ("http", "https") and host):
-        # The usual cause is a password with a slash in it, which would defeat redaction.
-        shown = re.sub(r"(?<=://).*@", "****@", url)
+        shown = redact_broken(url)  # The usual cause is a password with a slash in it.
         raise UsageError(
             f"{shown} is not a valid index URL.", ["Percent-encode any /, #, ? or @ in a password."]
         )

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from archpin.errors import UsageError
+from archpin.errors import UsageError, redact_broken
 from archpin.index import urls
 from archpin.index.options import PipOptions
 from archpin.index.pages import split_filename
@@ -76,8 +76,7 @@ def parse_wanted(text: str, where: str = "", base: Path | None = None, *, editab
         if wanted.link:
             urls.origin(wanted.link.url)
     except (ValueError, RecursionError) as error:
-        # A password that breaks the URL's syntax would also defeat redaction.
-        shown = re.sub(r"(?<=://).*@", "****@", text)[:200]
+        shown = redact_broken(text)[:200]
         hints = [] if "://" in text else [str(error).partition("\n")[0]]
         raise UsageError(
             f"{where + ': ' if where else ''}{shown!r} is not a valid requirement.", hints

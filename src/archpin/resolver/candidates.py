@@ -56,13 +56,7 @@ class Candidates:
         """`near` holds the version limits that --relax lifted, to stay close to."""
         self._sources, self._request, self._context, self._near = sources, request, context, near
         self._judge = Judge(sources, request, context, lambda need: self.outcomes("torch", [need]))
-        typed = (*request.requirements, *request.constraints, *request.overrides)
-        self._typed_prereleases = {each.name for each in typed if each.specifier.prereleases}
-        self._hashes = {
-            each.name: set(each.hashes)
-            for each in (*request.constraints, *request.requirements)
-            if each.hashes
-        }
+        self._typed_prereleases = {each.name for each in request.typed if each.specifier.prereleases}
 
     def outcomes(self, name: str, needs: Sequence[Need]) -> Iterator[Outcome]:
         """Candidates that meet all of `needs`, best first, among the rejections met on the way."""
@@ -155,7 +149,7 @@ class Candidates:
                 and (pinned or nightly or not (file.vendor and file.version.is_devrelease))
                 and request.python.accepts(file.requires_python)
                 and request.allows_format(name, file)
-                and (name not in self._hashes or not file.sha256 or file.sha256 in self._hashes[name])
+                and (name not in request.hashes or not file.sha256 or file.sha256 in request.hashes[name])
                 and (build_named or not stack.only_on_request(release_of(name, file)))
             )
 

@@ -38,12 +38,10 @@ class Judge:
         self.file: Once[tuple[str, File], list[Outcome]] = Once(
             lambda key: self.package(Package(release_of(*key), key[1]))
         )
-        self.installed: Once[Installed, list[Outcome]] = Once(self._installed)
+        self.installed: Once[Installed, list[Outcome]] = Once(
+            lambda each: self.package(Package.on_disk(each))
+        )
         self.link: Once[Link, list[Outcome]] = Once(lambda link: self.package(sources.linked(link)))
-
-    def _installed(self, installed: Installed) -> list[Outcome]:
-        release = Release(installed.name, installed.version, installed.version.local or "")
-        return self.package(Package(release, installed=installed))
 
     def package(self, package: Package) -> list[Outcome]:
         """One outcome for each build that it can stand for. What needs no read is checked first."""

@@ -53,6 +53,21 @@ class Request:
     def seats(self) -> tuple[Seat, ...]:
         return seats(self.machines)
 
+    @property
+    def typed(self) -> tuple[Wanted, ...]:
+        """All that the user wrote."""
+        return (*self.requirements, *self.constraints, *self.overrides)
+
+    @property
+    def kept(self) -> dict[str, Version]:
+        """The versions that are installed or locked already."""
+        return {**{name: installed.version for name, installed in self.installed.items()}, **self.preferred}
+
+    @cached_property
+    def hashes(self) -> dict[str, tuple[str, ...]]:
+        """The hashes that the user allows, for each package that has any."""
+        return {each.name: each.hashes for each in (*self.constraints, *self.requirements) if each.hashes}
+
     def allows_format(self, name: str, file: File) -> bool:
         """Whether --only-binary and --no-binary let this file in."""
         banned, other = (
@@ -80,6 +95,11 @@ class Package:
     facts: Facts | None = None
     #: None if it has nothing to do with the GPU.
     verdict: Verdict | None = None
+
+    @classmethod
+    def on_disk(cls, installed: Installed) -> Package:
+        release = Release(installed.name, installed.version, installed.version.local or "")
+        return cls(release, installed=installed)
 
     @property
     def name(self) -> str:

@@ -12,7 +12,7 @@ from archpin.resolver.candidates import allows
 from archpin.resolver.model import Package, Plan
 from archpin.resolver.sources import Sources, dependency
 from archpin.stacks import rules
-from archpin.stacks.base import Context, Need, Release
+from archpin.stacks.base import Context, Need
 from archpin.target.installed import Installed
 from archpin.target.python import Python
 from archpin.tasks import Once
@@ -52,9 +52,8 @@ class Neighbours:
         self.needs: Once[str, list[Need]] = Once(self._needs)
 
     def _package(self, name: str) -> Package:
-        installed = self.installed[name]
-        release = Release(name, installed.version, installed.version.local or "")
-        package = Package(release, installed=installed)
+        package = Package.on_disk(self.installed[name])
+        release = package.release
         if name == "jax" or not rules.reads(release, self._context):
             return package
         if not (self._every_library or rules.is_gpu_name(name) or self._sources.metadata(package).gpu_hint):

@@ -80,9 +80,7 @@ def _check_locked_jax(plan: Plan) -> None:
 def _check_hashes(plan: Plan, sources: Sources) -> None:
     """pip's hash-checking mode: once one requirement has a hash, every package needs one."""
     request = plan.request
-    allowed = {
-        each.name: each.hashes for each in (*request.constraints, *request.requirements) if each.hashes
-    }
+    allowed = request.hashes
     for package in plan.changes if allowed or request.require_hashes else ():
         if package.link and package.link.fragment("sha256") and package.name not in allowed:
             continue

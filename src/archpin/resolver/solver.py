@@ -42,15 +42,14 @@ class StuckError(Exception):
 
 
 def context_for(request: Request, variant: str | None, *, as_typed: bool = True) -> Context:
-    typed = (*request.requirements, *request.constraints, *request.overrides)
-    labels = (label_in(wanted.specifier) for wanted in typed if wanted.name == "torch")
+    labels = (label_in(wanted.specifier) for wanted in request.typed if wanted.name == "torch")
     return Context(
         request.seats,
         request.python.system,
         request.allow_unsupported,
         as_typed,
-        tuple(wanted for wanted in typed if rules.is_gpu_name(wanted.name)),
-        {**{name: installed.version for name, installed in request.installed.items()}, **request.preferred},
+        tuple(wanted for wanted in request.typed if rules.is_gpu_name(wanted.name)),
+        request.kept,
         next(filter(None, labels), variant),
         request.no_deps,
     )
@@ -166,7 +165,7 @@ class Solver:
 def _merit(plan: Plan) -> Any:
     """Of plans for different majors: the one that disturbs least, then the newest in the user's order."""
     request = plan.request
-    kept = {**{name: installed.version for name, installed in request.installed.items()}, **request.preferred}
+    kept = request.kept
     undisturbed = sum(
         public(package.version) == public(kept[package.name])
         for package in plan.packages
@@ -182,12 +181,11 @@ def _merit(plan: Plan) -> Any:
 def _has_build_choice(request: Request, stuck: StuckError) -> bool:
     if not request.seats:
         return False
-    typed = (*request.requirements, *request.constraints, *request.overrides)
     involves_jax = any(jax.PROJECTS.fullmatch(each.release.name) for each in stuck.rejections) or any(
         need.name == "jax" for need, _ in stuck.causes
     )
     return involves_jax or any(
-        label_in(chosen_version(wanted)) or rules.per_major_template(wanted.name) for wanted in typed
+        label_in(chosen_version(wanted)) or rules.per_major_template(wanted.name) for wanted in request.typed
     )
 
 
