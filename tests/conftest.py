@@ -111,7 +111,7 @@ def fake_driver(tmp_path_factory):
 
 @pytest.fixture
 def on_gpus(fake_driver):
-    """Run archpin in a child that loads the stand-in driver through the real NVML binding."""
+    """Run archpin in a child that loads the stand-in driver."""
 
     def run(gpus, line, driver="580.178.04", cuda=13000, **variables):
         inherited = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}

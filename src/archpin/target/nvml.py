@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
-
-import pynvml
+from typing import NamedTuple, TypeVar
 
 from archpin.compat import toolkits
 from archpin.compat.hardware import Driver, Gpu, Machine, sm
 from archpin.errors import DriverError, UsageError
-from archpin.target import libcuda
+from archpin.target import libcuda, libnvml
+from archpin.target.libnvml import Nvml, NvmlError
 from archpin.target.names import gpu_named
 from archpin.target.visible import Device, visible
 
 T = TypeVar("T")
 
-_WSL_LIBRARY = "/usr/lib/wsl/lib/libnvidia-ml.so.1"
 _WSL_DEVICE = "/dev/dxg"
 _KERNEL_MODULE = "/proc/driver/nvidia/version"
 _NAME_IT = "To go on without it, name the GPU and driver: --gpu NAME --driver VERSION."
 _FAULTS = {
-    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: (
+    libnvml.DRIVER_NOT_LOADED: (
         "The NVIDIA driver's libraries are installed, but its kernel module is not loaded.",
         "If this machine has a GPU, reboot or reinstall the driver. If it has none, pass --gpu none.",
     ),
-    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+    libnvml.VERSION_MISMATCH: (
         "The NVIDIA driver has a driver/library version mismatch, as after an upgrade.",
         "Reboot. No wheel can fix this.",
     ),
@@ -45,29 +41,26 @@ class Detection(NamedTuple):
 
 def detect() -> Detection:
     """The GPUs that a program here can use. A driver that is there and fails raises `DriverError`."""
-    if os.path.exists(_WSL_LIBRARY):
-        with contextlib.suppress(OSError):
-            ctypes.CDLL(_WSL_LIBRARY)  # The binding loads by name only, and then finds this copy.
     try:
-        pynvml.nvmlInit()
+        nvml = Nvml()
         try:
-            return _query()
+            return _query(nvml)
         finally:
-            _optional(pynvml.nvmlShutdown)
-    except pynvml.NVMLError as error:
+            _optional(nvml.call, "nvmlShutdown")
+    except NvmlError as error:
         return _without_nvml(error)
 
 
-def _without_nvml(error: Any) -> Detection:
-    if error.value != pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH and (answer := libcuda.ask()):
+def _without_nvml(error: NvmlError) -> Detection:
+    if error.code != libnvml.VERSION_MISMATCH and (answer := libcuda.ask()):
         return Detection(Machine(tuple(answer[0]), Driver(cuda=answer[1], windows=_windows_driver())), [])
-    if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+    if error.code == libnvml.LIBRARY_NOT_FOUND:
         if not os.path.exists(_KERNEL_MODULE):
             return Detection(Machine((), Driver()), [])
         problem = "The NVIDIA kernel module is loaded, but the driver's libraries are not here."
         raise DriverError(problem, ["In a container, start it with --gpus all.", _NAME_IT])
     general = (f"The NVIDIA driver does not answer: {error}.", "In a container, restart the container.")
-    message, hint = _FAULTS.get(error.value, general)
+    message, hint = _FAULTS.get(error.code, general)
     raise DriverError(message, [hint, _NAME_IT])
 
 
@@ -79,16 +72,16 @@ def _optional(call: Callable[..., T], *arguments: object) -> T | None:
     """Single calls fail on Jetson, in MIG mode and on old drivers. Under WSL2, R555 garbles names."""
     try:
         return call(*arguments)
-    except (pynvml.NVMLError, UnicodeDecodeError):
+    except (NvmlError, UnicodeDecodeError):
         return None
 
 
-def _query() -> Detection:
+def _query(nvml: Nvml) -> Detection:
     devices, notes, failure = [], [], None
-    for index in range(pynvml.nvmlDeviceGetCount()):
+    for index in range(nvml.integer("nvmlDeviceGetCount_v2")):
         try:
-            devices.append(_device(index))
-        except pynvml.NVMLError as error:
+            devices.append(_device(nvml, index))
+        except NvmlError as error:
             notes.append(f"GPU {index} does not answer ({error}), so it is left out.")
             failure = error
     if failure and not devices:
@@ -99,34 +92,34 @@ def _query() -> Detection:
     if len(usable) < len(devices):
         notes.append(f"CUDA_VISIBLE_DEVICES hides {len(devices) - len(usable)} of {len(devices)} GPUs.")
     gpus = tuple(device.gpu for device in usable)
-    return Detection(Machine(gpus, _driver(gpus, notes)), notes, len(devices) - len(usable))
+    return Detection(Machine(gpus, _driver(nvml, gpus, notes)), notes, len(devices) - len(usable))
 
 
-def _device(index: int) -> Device:
-    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-    name = _optional(pynvml.nvmlDeviceGetName, handle)
+def _device(nvml: Nvml, index: int) -> Device:
+    handle = nvml.handle("nvmlDeviceGetHandleByIndex_v2", index)
+    name = _optional(nvml.text, "nvmlDeviceGetName", handle)
     try:
-        capability = tuple(pynvml.nvmlDeviceGetCudaComputeCapability(handle))
-    except pynvml.NVMLError as error:
+        capability = nvml.capability(handle)
+    except NvmlError as error:
         try:
             capability = gpu_named(name or "").capability
         except UsageError:
             raise error from None
-        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+        if error.code == libnvml.GPU_IS_LOST:
             raise
     instances = []
     if "MIG-" in os.environ.get("CUDA_VISIBLE_DEVICES", ""):
-        for slot in range(_optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
-            if instance := _optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot):
-                instances.append(_optional(pynvml.nvmlDeviceGetUUID, instance) or "")
-    uuid = _optional(pynvml.nvmlDeviceGetUUID, handle) or ""
+        for slot in range(_optional(nvml.integer, "nvmlDeviceGetMaxMigDeviceCount", handle) or 0):
+            if instance := _optional(nvml.handle, "nvmlDeviceGetMigDeviceHandleByIndex", handle, slot):
+                instances.append(_optional(nvml.text, "nvmlDeviceGetUUID", instance) or "")
+    uuid = _optional(nvml.text, "nvmlDeviceGetUUID", handle) or ""
     return Device(Gpu(name or sm(capability), capability), uuid, tuple(instances))
 
 
-def _driver(gpus: tuple[Gpu, ...], notes: list[str]) -> Driver:
-    version = _optional(pynvml.nvmlSystemGetDriverVersion)
-    reported = _optional(pynvml.nvmlSystemGetCudaDriverVersion_v2) or _optional(
-        pynvml.nvmlSystemGetCudaDriverVersion
+def _driver(nvml: Nvml, gpus: tuple[Gpu, ...], notes: list[str]) -> Driver:
+    version = _optional(nvml.text, "nvmlSystemGetDriverVersion")
+    reported = _optional(nvml.integer, "nvmlSystemGetCudaDriverVersion_v2") or _optional(
+        nvml.integer, "nvmlSystemGetCudaDriverVersion"
     )
     plain = Driver(
         version if version and version.replace(".", "").isdigit() else None, windows=_windows_driver()
