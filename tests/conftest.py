@@ -10,7 +10,7 @@ import pytest
 
 from archpin.cli.main import main
 from tests.support import world
-from tests.support.running import ARCHPIN, Ran, Venv, spawn
+from tests.support.running import ARCHPIN, Ran, Venv, require, spawn
 from tests.support.server import Index
 
 hypothesis.settings.register_profile(
@@ -46,6 +46,7 @@ def clean_slate(request, tmp_path, monkeypatch):
         "PIP_CONFIG_FILE": os.devnull,
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "UV_NO_CONFIG": "1",
+        "UV_PYTHON_DOWNLOADS": "never",
         "CUDA_VISIBLE_DEVICES": "",
         "ARCHPIN_TORCH_INDEX": "off",
         "ARCHPIN_JAX_INDEX": "off",
@@ -100,6 +101,7 @@ def install(archpin, env):
 
 @pytest.fixture(scope="session")
 def fake_driver(tmp_path_factory):
+    require("cc")
     folder = tmp_path_factory.mktemp("driver")
     for source, name in (("nvml.c", "libnvidia-ml.so.1"), ("libcuda.c", "libcuda.so.1")):
         subprocess.run(

@@ -3,11 +3,12 @@
 import json
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from archpin.jobs.proof import Proof
+import archpin as api
 from tests.support.running import Venv
 
 ROOT = Path(__file__).parent.parent
@@ -51,7 +52,7 @@ def test_documented_commands_run(page, archpin, vendors, monkeypatch):
 
 def test_the_api_example_runs(monkeypatch, capsys):
     env = Venv(Path(".venv").absolute())
-    monkeypatch.setattr("archpin.api.prove", lambda *_: Proof())
+    monkeypatch.setattr(api, "install", partial(api.install, validate=False))
     (example,) = blocks(ROOT / "docs/api.md", "python")
     exec(example)
     assert env.versions["torch"] == "2.7.1"

@@ -148,34 +148,6 @@ def test_leaves_conda_packages_alone(install, env, index):
     assert env.versions["torch"] == "2.10.0"
 
 
-@pytest.mark.parametrize("stage", ["removed", "half-written", "orphans-left"])
-def test_the_next_run_finishes_after_a_kill(install, env, index, monkeypatch, stage):
-    env.put(index, "torch==2.14.1", "torchvision==0.29.1")
-    from archpin.apply.installers import Uv
-
-    real = Uv.install
-
-    def killed(self, pinned, replaced):
-        if stage == "removed":
-            env.uv("uninstall", "torch", "torchvision")
-        else:
-            real(self, pinned, replaced)
-        if stage == "half-written":
-            (env.site / "torchvision/_C.so").unlink()
-            (env.site / "torch-2.7.1.dist-info/RECORD").unlink()
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Uv, "install", killed)
-        assert install("torch --gpu P100").code == 130
-    ran = install("torch --gpu P100")
-    assert ran.code == 0, ran.text
-    assert (env.versions["torch"], env.versions["torchvision"]) == ("2.7.1", "0.22.1")
-    assert not [name for name in env.versions if "cu13" in name]
-    assert (env.site / "torchvision/_C.so").exists()
-    assert b"9.5.1.17" in (env.site / CUDNN).read_bytes()
-
-
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_a_signal_during_the_download_harms_nothing(install, env, index, how, code):
     env.put(index, "torch==2.16.0")

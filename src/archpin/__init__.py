@@ -15,7 +15,19 @@ from archpin.errors import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from archpin.api import Checkup, Event, Installation, Machine, Resolution, check, detect, install, resolve
+    from archpin.api import (
+        Checkup,
+        Event,
+        Installation,
+        Machine,
+        Resolution,
+        Restoration,
+        check,
+        detect,
+        install,
+        resolve,
+        restore,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,12 +42,14 @@ __all__ = [
     "NoGpuError",
     "NothingFitsError",
     "Resolution",
+    "Restoration",
     "UsageError",
     "ValidationError",
     "check",
     "detect",
     "install",
     "resolve",
+    "restore",
 ]
 
 

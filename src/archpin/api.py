@@ -4,27 +4,21 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
+from archpin import libraries
 from archpin.compat.hardware import Machine
-from archpin.errors import UsageError, ValidationError
+from archpin.errors import UsageError
 from archpin.events import Event, Progress, silent
 from archpin.index.options import PipOptions
-from archpin.jobs import check as checking
-from archpin.jobs import detect as detecting
-from archpin.jobs import install as installing
-from archpin.jobs import resolve as resolving
-from archpin.jobs import results
 from archpin.jobs.options import Options
-from archpin.jobs.proof import Proof, prove, settle
-from archpin.jobs.results import Checkup, Installation, Resolution
-from archpin.jobs.session import Session
-from archpin.target.installed import installed_in
+from archpin.jobs.results import Changes, Checkup, Installation, Resolution, Restoration
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -35,17 +29,19 @@ __all__ = [
     "Installation",
     "Machine",
     "Resolution",
+    "Restoration",
     "check",
     "detect",
     "install",
     "resolve",
+    "restore",
 ]
 
 StrPath = str | os.PathLike[str]
 
 
 class Settings(TypedDict, total=False):
-    """Keyword arguments of `resolve`, `install` and `check`, named as on the command line."""
+    """Keyword arguments of every function but `detect`, named as on the command line."""
 
     gpu: str | Sequence[str]
     driver: str | int
@@ -74,7 +70,9 @@ class Settings(TypedDict, total=False):
 
 def detect() -> Machine:
     """This machine's GPUs and driver. `gpus` is empty if it has none."""
-    return detecting.detect().machine
+    from archpin.jobs.detect import detect
+
+    return detect().machine
 
 
 def resolve(
@@ -86,8 +84,8 @@ def resolve(
 ) -> Resolution:
     """The plan for an empty environment."""
     options = _options(settings, requirements=requirements, python_version=python_version, platform=platform)
-    with Session(options, progress, foreign=True) as session:
-        return results.resolution(resolving.resolve(session))
+    plan: Resolution = _call("resolve", options, progress)
+    return plan
 
 
 def install(
@@ -96,69 +94,79 @@ def install(
     installer: Literal["uv", "pip"] | None = None,
     validate: bool = True,
     dry_run: bool = False,
+    keep_failed: bool = False,
+    venv: StrPath | None = None,
     progress: Progress = silent,
     **settings: Unpack[Settings],
 ) -> Installation:
-    """Install into this interpreter's environment, or that of `python`. Failed validation raises."""
-    options = _options(
-        settings, requirements=requirements, upgrade=upgrade, installer=installer, no_validate=not validate
-    )
-    with Session(options, progress) as session:
-        prepared = installing.prepare(session, dry_run=dry_run)
-        if dry_run:
-            return results.installation(prepared.plan, Proof(), [])
-        restart_for = _change(session, prepared)
-        proof = prove(session, prepared)
-        settle(session, proof)
-    if not proof.ok:
-        problems = [f"{finding.message} Fix: {finding.fix}" for finding in proof.findings]
-        raise ValidationError(
-            "The packages were installed, and validation failed.",
-            [*problems, f"To undo it: {installing.undo_command(session)}"],
-        )
-    return results.installation(prepared.plan, proof, restart_for)
+    """Install into this environment, or that of `python` or `venv`. Failed validation raises."""
+    options = _options(settings, requirements=requirements, upgrade=upgrade, installer=installer)
+    options = replace(options, no_validate=not validate, dry_run=dry_run, keep_failed=keep_failed)
+    if venv:
+        options = replace(options, venv=str(venv), python=options.python if "python" in settings else None)
+    done: Installation = _change("install", options, progress)
+    return done
 
 
 def check(
-    *, static: bool = False, fix: bool = False, progress: Progress = silent, **settings: Unpack[Settings]
+    *,
+    static: bool = False,
+    fix: bool = False,
+    dry_run: bool = False,
+    keep_failed: bool = False,
+    progress: Progress = silent,
+    **settings: Unpack[Settings],
 ) -> Checkup:
     """Audit this interpreter's environment, or that of `python`. With `fix`, repair it first."""
-    with Session(_options(settings), progress) as session:
-        report = checking.check(session, static=static)
-        if fix and (prepared := checking.prepare_fix(session, report)):
-            _change(session, prepared)
-            report = checking.check(session, static=static)
-            settle(session, report.proof)
-        return results.checkup(report.proof)
+    options = _options(settings, dry_run=dry_run or not fix, keep_failed=keep_failed)
+    found: Checkup = _change("check", options, progress, static=static, fix=fix)
+    return found
 
 
-def _change(session: Session, prepared: installing.Prepared) -> list[str]:
-    """Carry out the change. Gives the replaced packages that this process has imported."""
-    installed = (
-        installed_in(session.targets.interpreter)
-        if session.targets.interpreter.prefix == Path(sys.prefix)
-        else {}
-    )
-    replaced = [
-        installed[name]
-        for name in (*(each.name for each in prepared.plan.changes), *prepared.plan.remove)
-        if name in installed
-    ]
-    loaded = [
-        each.name
-        for each in replaced
-        if any(path.partition("/")[0].removesuffix(".py") in sys.modules for path in each.record)
-    ]
-    for note in prepared.plan.notes:
-        session.note(note)
-    installing.carry_out(session, prepared)
+def restore(
+    *, discard: bool = False, progress: Progress = silent, **settings: Unpack[Settings]
+) -> Restoration:
+    """Undo the last change to the environment. With `discard`, forget them all instead, to free the space."""
+    undone: Restoration = _change("restore", _options(settings), progress, discard=discard)
+    return undone
+
+
+def _call(function: str, options: Options, progress: Progress, *, changes: bool = False, **own: Any) -> Any:
+    """A change may replace archpin's own libraries, so it is made in a child. So is all that follows one."""
+    if changes or libraries.folder().is_dir():
+        from archpin.jobs import worker
+
+        return worker.call(function, options, progress, own)
+    from archpin.jobs import calls
+
+    return getattr(calls, function)(options, progress, **own)
+
+
+def _change(function: str, options: Options, progress: Progress, **own: Any) -> Any:
+    """Make the call, and warn if it replaces packages that this process has imported."""
+    imported = _imported() if not options.dry_run else set()
+    result: Changes = _call(function, options, progress, changes=not options.dry_run, **own)
     importlib.invalidate_caches()
-    if loaded:
-        what = "the notebook's kernel" if "ipykernel" in sys.modules else "this process"
-        message = f"Restart {what}: it has already imported the earlier {', '.join(loaded[:5])}."
-        session.progress(Event("note", message))
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
-    return loaded
+    names = (*result.changed, *result.removed)
+    loaded = [name for name in names if name in imported]
+    if not loaded or result.rolled_back or Path(result.environment) != Path(sys.prefix):
+        return result
+    what = "the notebook's kernel" if "ipykernel" in sys.modules else "this process"
+    message = f"Restart {what}: it has already imported the earlier {', '.join(loaded[:5])}."
+    progress(Event("note", message))
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return replace(result, restart_for=loaded)
+
+
+def _imported() -> set[str]:
+    """The installed packages of which this process has imported a module."""
+    names, modules = set(), {name.encode() for name in list(sys.modules)}
+    for record in (record for folder in sys.path for record in Path(folder).glob("*.dist-info/RECORD")):
+        if not modules.isdisjoint(
+            re.findall(rb"(?m)^(\w+)(?:/|\.py,|\.[\w.-]+\.(?:so|pyd),)", record.read_bytes())
+        ):
+            names.add(re.sub(r"[_.]+", "-", record.parent.name.partition("-")[0]).lower())
+    return names
 
 
 def _options(settings: Settings, **own: Any) -> Options:

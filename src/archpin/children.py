@@ -9,13 +9,13 @@ import base64
 import contextlib
 import os
 import re
-import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from archpin import libraries, processes
 from archpin.errors import InstallError, UsageError
+from archpin.events import Event
 from archpin.index import urls
 from archpin.index.client import Client
 from archpin.index.settings import IndexSettings
@@ -26,6 +26,9 @@ _KEPT = re.compile(
     r"PIP_(CACHE_DIR|SRC)|UV_(CACHE_DIR|NO_CACHE|LINK_MODE|COMPILE_BYTECODE|CONCURRENT_\w+|HTTP_\w+|NATIVE_TLS|SYSTEM_CERTS)"
 )
 
+#: How uv reports a folder that is forbidden, missing, not a folder, full, read-only or over its quota.
+_DISK_FAULT = re.compile(r"\(os error (1|13|28|30|69|112|122)\)|Failed to initialize cache")
+
 
 @dataclass(frozen=True)
 class Children:
@@ -34,15 +37,15 @@ class Children:
     client: Client
     build_isolation: bool = True
 
-    def pip(self, arguments: Sequence[str], doing: str, *, anywhere: bool = False) -> str:
+    def pip(self, arguments: Sequence[str], doing: str, *, anywhere: bool = False) -> None:
         """Run pip for the target interpreter. `anywhere` allows archpin's own if that one cannot run pip."""
         target = self.interpreter
         if target.python.version >= (3, 10):
-            command = [sys.executable, "-m", "pip", "--python", target.executable]
+            command = [*libraries.pip_command(), "--python", target.executable]
         elif any((folder / "pip").is_dir() for folder in target.sys_path) and not anywhere:
             command = [target.executable, "-m", "pip"]
         elif anywhere:
-            command = [sys.executable, "-m", "pip"]
+            command = libraries.pip_command()
         else:
             raise UsageError(
                 f"{target.executable} has no pip, and is too old for archpin's.", ["Use --installer uv."]
@@ -50,14 +53,21 @@ class Children:
         variables = self._pip_variables()
         if "--no-index" in arguments:  # Only the links in `arguments` count.
             del variables["PIP_FIND_LINKS"]
-        return self._run([*command, *arguments], variables, f"pip failed {doing}.")
+        self._run([*command, *arguments], variables, f"pip failed {doing}.")
 
-    def uv(self, arguments: Sequence[str], doing: str, *, show: bool = False) -> str:
+    def uv(self, arguments: Sequence[str], doing: str, *, show: bool = False) -> None:
         """With `show`, uv draws its own progress on the terminal."""
-        from uv import find_uv_bin
-
-        command = [find_uv_bin(), "--no-config", *arguments, "--python", self.interpreter.executable]
-        return self._run(command, self._uv_variables(), f"uv failed {doing}.", show)
+        command = [libraries.uv_program(), "--no-config", *arguments, "--python", self.interpreter.executable]
+        variables, failure = self._uv_variables(), f"uv failed {doing}."
+        try:
+            self._run(command, variables, failure, show)
+        except InstallError as error:
+            if variables["UV_NO_CACHE"] or not _DISK_FAULT.search(" ".join(str(error).split())):
+                raise
+            self.client.progress(
+                Event("note", "uv could not write its files. Trying again without its cache.")
+            )
+            self._run(command, variables | {"UV_NO_CACHE": "1"}, failure, show)
 
     @property
     def build_options(self) -> list[str]:
@@ -74,27 +84,17 @@ class Children:
         path.write_text(text, "utf-8")
         return path
 
-    def _run(self, command: list[str], variables: dict[str, str], failure: str, show: bool = False) -> str:
+    def _run(self, command: list[str], variables: dict[str, str], failure: str, show: bool = False) -> None:
         inherited = {
             k: v for k, v in os.environ.items() if not k.startswith(("PIP_", "UV_")) or _KEPT.fullmatch(k)
         }
         environment = (
             inherited | self._credentials() | {key: value for key, value in variables.items() if value}
         )
-        done = subprocess.run(
-            command,
-            env=environment,
-            cwd=self.client.cache.scratch,  # Not where a user's own pip.py or build/ could be picked up.
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=None if show else subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
-        )
-        if done.returncode:
-            said = (done.stderr or "").strip().splitlines()[-30:]
-            raise InstallError(failure, [f"  {line}" for line in said])
-        return done.stdout
+        # Not where a user's own pip.py or build/ could be picked up.
+        code, said = processes.run(command, environment, self.client.cache.scratch, show=show)
+        if code:
+            raise InstallError(failure, [f"  {line}" for line in said.strip().splitlines()[-30:]])
 
     def _pip_variables(self) -> dict[str, str]:
         settings, network = self.settings, self.settings.network

@@ -40,7 +40,7 @@ class InstallError(ArchpinError):
 
 
 class ValidationError(ArchpinError):
-    """The packages were installed, and do not work."""
+    """The packages do not work. Whatever they replaced is back, unless they were to be kept."""
 
 
 class UsageError(ArchpinError):

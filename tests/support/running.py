@@ -1,6 +1,7 @@
 """Run archpin, pip and uv as a user would, and look at the result."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -42,7 +43,14 @@ def spawn(*command, **settings):
     return Ran(done.returncode, done.stdout, done.stderr)
 
 
+def require(program):
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+
+
 def succeed(*command, **settings):
+    if command[0] in ("bash", "cc", "git", "openssl"):
+        require(command[0])
     ran = spawn(*command, **settings)
     assert ran.code == 0, ran.text
     return ran
@@ -65,6 +73,22 @@ class Venv:
         stems = (info.name.removesuffix(".dist-info").split("-") for info in self.site.glob("*.dist-info"))
         return {name.replace("_", "-").lower(): version for name, version in stems}
 
+    @property
+    def files(self):
+        """The bytes and mode of every file but archpin's own, and every folder in site-packages."""
+        paths = (path for path in self.path.rglob("*") if ".archpin" not in str(path.relative_to(self.path)))
+        return {
+            str(path.relative_to(self.path)): path.is_file() and (path.read_bytes(), path.stat().st_mode)
+            for path in paths
+            if not path.is_symlink() and path.name != ".lock"
+        }
+
+    @property
+    def complaints(self):
+        """What real pip finds wrong."""
+        ran = spawn(sys.executable, "-m", "pip", "--python", self.python, "check")
+        return set(ran.out.splitlines()) if ran.code else set()
+
     def pip(self, *arguments):
         return succeed(sys.executable, "-m", "pip", "--python", self.python, *arguments)
 
@@ -74,6 +98,25 @@ class Venv:
     def put(self, index, *requirements):
         """Install with no thought for the GPU, as other tools do."""
         self.uv("install", "--default-index", index.simple, *requirements)
+
+
+#: Runs archpin, and sends it a signal just before its Nth change to a file in the environment.
+_SIGNALLED = """
+import os, sys
+number, left = int(sys.argv.pop(1)), [int(sys.argv.pop(1))]
+def watch(event, arguments):
+    if event in ("os.rename", "os.remove", "os.link") and "site-packages" in str(arguments[0]):
+        left[0] -= 1
+        if left[0] == 0:
+            os.kill(os.getpid(), number)
+sys.addaudithook(watch)
+from archpin.cli.main import run
+run()
+"""
+
+
+def signalled(number, moment, line):
+    return spawn(sys.executable, "-c", _SIGNALLED, int(number), moment, *shlex.split(line))
 
 
 def python(version):

@@ -8,6 +8,7 @@ import re
 import struct
 import tarfile
 import zipfile
+from pathlib import Path
 
 NATIVE = f"py3-none-manylinux_2_17_{platform.machine()}"
 PURE = "py3-none-any"
@@ -93,6 +94,20 @@ def source_files(name, version, requires=()):
     )
     system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     return {"pyproject.toml": system, "backend.py": backend}
+
+
+def project(folder, name, version, requires=()):
+    """Write such a project to a folder."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for path, text in source_files(name, version, requires).items():
+        Path(folder, path).write_text(text)
+    return Path(folder).absolute()
+
+
+def save(built, folder="."):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    Path(folder, built[0]).write_bytes(built[1])
+    return Path(folder, built[0]).absolute()
 
 
 def sdist(name, version, requires=()):

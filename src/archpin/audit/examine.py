@@ -35,8 +35,10 @@ def scene_of(
     neighbours = Neighbours(
         request.installed, interpreter.python, sources, context, every_library=only is None
     )
-    judged = {}
-    for name in sorted(request.installed.keys() & only if only is not None else request.installed):
+    judged, hidden = {}, _serving_hidden_copies(neighbours)
+    for name in sorted(
+        (request.installed.keys() if only is None else request.installed.keys() & only) - hidden
+    ):
         package = neighbours.package(name)
         verdict = rules.judge(package.release, package.facts, context) if name != "jax" else None
         if verdict or rules.is_gpu_name(name):
@@ -44,9 +46,17 @@ def scene_of(
     return Scene(interpreter, neighbours, judged, context, os.environ, sources.client.cache, flags)
 
 
+def _serving_hidden_copies(neighbours: Neighbours) -> set[str]:
+    """Libraries outside the environment that nothing needs: the package that they came with is hidden."""
+    installed = neighbours.installed
+    outside = {name for name, each in installed.items() if not each.local and not rules.stands_alone(name)}
+    return outside - neighbours.brought_by(filter(rules.stands_alone, installed)) if outside else outside
+
+
 def from_files(scene: Scene, *, thorough: bool) -> tuple[list[Finding], list[Result]]:
     tried = triton.trials(scene, thorough=thorough)
     findings = [
+        *packages.hidden(scene),
         *packages.device_code(scene),
         *packages.jax_plugin(scene),
         *packages.overwritten(scene),
@@ -98,6 +108,6 @@ def finding_for(result: Result, scene: Scene) -> Finding:
     fix = diagnosis.fix
     if "fell back to the CPU" in diagnosis.evidence:
         fix = next((finding.fix for finding in packages.jax_kept_on_cpu(scene)), fix)
-    finding = Finding("error", name, message, fix) if fix else scene.fault(name, message)
+    finding = Finding("error", name, message, fix, busy=diagnosis.busy) if fix else scene.fault(name, message)
     essential = result.check in ("start", "training") or name in torch.COMPANIONS
     return finding if essential else finding._replace(severity="warning")

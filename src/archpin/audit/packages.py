@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from archpin.audit.scene import Finding, Scene
 from archpin.compat.rule import Status
+from archpin.environment import hiding
 from archpin.resolver.candidates import allows
 from archpin.resolver.model import Package
 from archpin.resolver.neighbours import twins
@@ -26,6 +27,15 @@ def device_code(scene: Scene) -> Iterator[Finding]:
             yield Finding("warning", name, f"{package} is unsupported here: {why}.", scene.install(name))
         for message, remedy in rules.faults(package.release, scene.seats):
             yield Finding("warning", name, message, scene.install(remedy))
+
+
+def hidden(scene: Scene) -> Iterator[Finding]:
+    for name in filter(rules.stands_alone, scene.packages):
+        if path := hiding.hidden_by(scene.neighbours.installed[name], scene.interpreter):
+            message = f"Python imports {path} in place of {scene.packages[name]}."
+            yield Finding(
+                "error", name, message, hiding.uncover(path, name, scene.interpreter, scene.environ)
+            )
 
 
 def requirements(scene: Scene) -> Iterator[Finding]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from archpin.compat.hardware import Seat
+from archpin.environment.protection import advice, is_off_limits
 from archpin.index.cache import Cache
 from archpin.resolver.model import Package
 from archpin.resolver.neighbours import Neighbours
@@ -28,6 +29,8 @@ class Finding(NamedTuple):
     fix: str
     #: The packages that `check --fix` plans anew for it.
     repair: tuple[str, ...] = ()
+    #: Whether it is only that another process has the GPU.
+    busy: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,10 +81,10 @@ class Scene:
     def fault(self, name: str, message: str, *others: str) -> Finding:
         """An error that other packages cure."""
         installed = self.neighbours.installed.get(name)
-        if installed and installed.owner and installed.local:
-            fix = f"change it with {installed.owner}'s own tools, or start afresh: python -m venv .venv"
+        if installed and is_off_limits(installed):
+            fix = advice(installed, self.neighbours.installed, self.interpreter, self.environ, self.flags)
             return Finding(
-                "error", name, f"{message} It belongs to {installed.owner}, so archpin leaves it alone.", fix
+                "error", name, f"{message} It {installed.standing}, so archpin leaves it alone.", fix
             )
         return Finding("error", name, message, self.fix_command, (name, *others))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -24,7 +23,6 @@ from archpin.jobs.session import Session
 from archpin.resolver.model import Plan
 
 if TYPE_CHECKING:
-    from archpin.jobs.install import Prepared
     from archpin.jobs.lock import Output
 
 
@@ -58,72 +56,61 @@ def resolve(arguments: Namespace, terminal: Terminal) -> int:
     return 0
 
 
-def _change(session: Session, prepared: Prepared, terminal: Terminal) -> None:
-    from archpin.jobs.install import carry_out
-
-    plan = prepared.plan
-    _show_plan(plan, terminal)
-    carry_out(session, prepared, show=terminal.live)
-    terminal.show(render.changes(plan, session.options.installer or "uv"))
-    if "JPY_PARENT_PID" in os.environ and any(each.name in plan.request.installed for each in plan.changes):
-        terminal.note("Restart the notebook's kernel if it has already imported a package that was replaced.")
-
-
 def install(arguments: Namespace, terminal: Terminal) -> int:
-    from archpin.jobs.install import prepare, undo_command
-    from archpin.jobs.proof import Proof, prove, settle
+    from archpin.cli.changes import Display
+    from archpin.jobs.install import install
 
     with _session(arguments, terminal) as session:
-        prepared = prepare(session, dry_run=bool(arguments.dry_run))
-        plan, proof = prepared.plan, Proof()
-        if arguments.dry_run:
-            _show_plan(plan, terminal, is_result=True)
-            removing = f", and remove {', '.join(plan.remove)}" if plan.remove else ""
-            terminal.show([f"Would install {render.count(len(plan.changes), 'package')}{removing}."])
-        else:
-            _change(session, prepared, terminal)
-            proof = prove(session, prepared)
-            settle(session, proof)
-    terminal.show(render.proof(proof))
-    terminal.data(results.installation(plan, proof, []))
-    if proof.ok:
-        return 0
-    terminal.error([*(render.findings(proof) if terminal.json else ()), "Validation failed."])
-    if plan.changes:
-        terminal.error([f"To undo the installation: {undo_command(session)}"])
-    return 1
+        display = Display(session, terminal)
+        outcome = install(session, display)
+    terminal.show(render.proof(outcome.proof))
+    terminal.data(results.installation(outcome, session.targets.interpreter.prefix))
+    if not outcome.proof.ok:
+        terminal.error([*(render.findings(outcome.proof) if terminal.json else ()), "Validation failed."])
+    display.ended(outcome)
+    return 0 if outcome.proof.ok else 1
 
 
 def restore(arguments: Namespace, terminal: Terminal) -> int:
-    from archpin.jobs.install import carry_out
-    from archpin.jobs.restore import prepare
+    from archpin.jobs.restore import discard, restore
 
     with _session(arguments, terminal) as session:
-        prepared = prepare(session)
-        carry_out(session, prepared, show=terminal.live)
-    restored, removed = list(map(str, prepared.plan.changes)), prepared.plan.remove
-    terminal.show([f"Restored {render.count(len(restored), 'package')}, and removed {len(removed)}."])
-    terminal.data({"restored": restored, "removed": removed})
+        prefix = session.targets.interpreter.prefix
+        result = discard(session) if arguments.discard else restore(session)
+    if isinstance(result, int):
+        terminal.show(
+            [f"Freed {render.size(result)}. The earlier changes to {prefix} can no longer be undone."]
+        )
+        terminal.data({"environment": str(prefix), "freed_bytes": result})
+    else:
+        terminal.show(render.restoration(result))
+        terminal.data(result)
     return 0
 
 
 def check(arguments: Namespace, terminal: Terminal) -> int:
-    from archpin.jobs.check import check, prepare_fix
-    from archpin.jobs.install import undo_command
-    from archpin.jobs.proof import settle
+    from archpin.cli.changes import Display
+    from archpin.jobs.check import Report, check, repair
 
-    with _session(arguments, terminal) as session:
-        report = check(session, static=bool(arguments.static))
+    def show(report: Report) -> None:
         terminal.show(render.report(report, verbose=terminal.verbose))
-        if arguments.fix and (prepared := prepare_fix(session, report)):
-            terminal.show(["", "Repairing, for:"])
-            _change(session, prepared, terminal)
-            report = check(session, static=bool(arguments.static))
-            settle(session, report.proof)
-            terminal.show(["", "After the repair:", *render.report(report, verbose=terminal.verbose)])
-            if not report.proof.ok and (prepared.plan.changes or prepared.plan.remove):
-                terminal.error([f"To undo the repair: {undo_command(session)}"])
-    terminal.data(results.checkup(report.proof))
+
+    if (arguments.dry_run or arguments.keep_failed) and not arguments.fix:
+        raise UsageError("--dry-run and --keep-failed are options of `check --fix`.")
+    with _session(arguments, terminal) as session:
+        display, static = Display(session, terminal, ["", "Repairing, for:"]), bool(arguments.static)
+        if arguments.fix:
+            report, outcome = repair(session, display, show, static=static)
+        else:
+            report, outcome = check(session, static=static), None
+            show(report)
+    if outcome and outcome.plan.is_empty:
+        terminal.show(["", "There is nothing that a repair could change.", *render.findings(report.proof)])
+    elif outcome and not session.dry_run:
+        terminal.show(["", "After the repair:"])
+        show(report)
+        display.ended(outcome)
+    terminal.data(results.checkup(report.proof, session.targets.interpreter.prefix, outcome))
     return 0 if report.proof.ok else 1
 
 

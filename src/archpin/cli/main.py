@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import signal
 import sys
 from argparse import Namespace
 from typing import NoReturn
@@ -11,6 +11,7 @@ from typing import NoReturn
 from archpin.cli import parser
 from archpin.cli.terminal import Terminal
 from archpin.errors import ArchpinError, InstallError
+from archpin.signals import interrupt_on_signals
 
 _INTERRUPTED = 130
 
@@ -28,13 +29,22 @@ def main(arguments: list[str]) -> int:
     except BrokenPipeError:
         return 1
     except KeyboardInterrupt:
-        terminal.error(["Interrupted."])
+        with contextlib.suppress(OSError):  # After a hangup there is no terminal.
+            terminal.error(["Interrupted."])
         return _INTERRUPTED
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
         return _fail(InstallError(f"{error.strerror or error}{place}."), terminal)
     except ArchpinError as error:
         return _fail(error, terminal)
+    except Exception:
+        from archpin.libraries import unsuitable
+
+        if not (unmet := unsuitable()):
+            raise
+        message = f"archpin needs {', '.join(unmet)}, which another installer has replaced or removed."
+        hint = "Install archpin apart from your packages, with pipx or `uv tool`."
+        return _fail(InstallError(message, [hint]), terminal)
 
 
 def _fail(error: ArchpinError, terminal: Terminal) -> int:
@@ -45,6 +55,9 @@ def _fail(error: ArchpinError, terminal: Terminal) -> int:
 
 def _dispatch(arguments: Namespace, terminal: Terminal) -> int:
     """Import only what the command needs."""
+    from archpin.libraries import prefer_spares
+
+    prefer_spares()
     if arguments.command == "completion":
         from archpin.cli.completion import script
 
@@ -86,7 +99,7 @@ def run() -> NoReturn:
     import gc
 
     gc.disable()  # Little here makes cycles, and collecting walks every parsed index page again and again.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_signals()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     code = main(sys.argv[1:])

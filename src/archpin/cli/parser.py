@@ -174,10 +174,13 @@ def _indexes(parser: Parser) -> None:
     _switch(group, "--offline", help="use only the cache")
 
 
-def _installing(parser: Parser) -> Any:
+def _installing(parser: Parser, *, validated: bool = True) -> Any:
     group = parser.add_argument_group("how to install")
     group.add_argument("--installer", choices=["uv", "pip"], help="default: uv")
     _switch(group, "--break-system-packages", help="install into a Python that the system manages")
+    if validated:
+        _switch(group, "--dry-run", help="show the plan and stop")
+        _switch(group, "--keep-failed", help="leave the new packages in place if validation fails")
     return group
 
 
@@ -214,7 +217,9 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     _requests(install)
     _targets(install, foreign=False)
     how = _installing(install)
-    _switch(how, "--dry-run", help="show the plan and stop")
+    how.add_argument(
+        "--venv", metavar="DIR", help="install into this environment, and create it if it is missing"
+    )
     _switch(how, "--no-validate", help="do not train afterwards")
     _switch(how, "--force-reinstall", "--reinstall", help="replace packages that are already there")
     _switch(how, "--require-virtualenv", help="refuse to install outside one")
@@ -280,9 +285,10 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     matrix.add_argument("subjects", nargs="+", metavar="REQ")
     _targets(matrix)
 
-    restore = command("restore", "undo the last install or fix")
+    restore = command("restore", "undo the last install or fix; again, the one before")
+    _switch(restore, "--discard", help="undo nothing, and free the space that the undo holds")
     _targets(restore, gpus=False, foreign=False)
-    _installing(restore)
+    _installing(restore, validated=False)
 
     catalog = command("catalog", "regenerate the catalog of wheel facts", "build [PROJECT...] ")
     catalog.add_argument("action", choices=["build"])

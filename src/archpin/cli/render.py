@@ -12,6 +12,7 @@ from archpin.stacks import rules
 if TYPE_CHECKING:
     from archpin.jobs.check import Report
     from archpin.jobs.proof import Proof
+    from archpin.jobs.results import Restoration
     from archpin.validate.run import Result
 
 _MOST_ROWS = 12
@@ -23,6 +24,8 @@ def count(number: int, noun: str) -> str:
 
 
 def size(total: int) -> str:
+    if total < 1e5:
+        return f"{total / 1e3:.1f} kB"
     return f"{total / 1e9:.1f} GB" if total >= 1e9 else f"{total / 1e6:.1f} MB"
 
 
@@ -93,13 +96,28 @@ def _passed_over(plan: Plan, *, verbose: bool) -> list[str]:
     return lines
 
 
-def changes(plan: Plan, installer: str) -> Iterator[str]:
-    if plan.changes:
-        yield f"Installed {count(len(plan.changes), 'package')} with {installer}."
+def losses(plan: Plan) -> Iterator[str]:
+    """Every downgrade and removal, by name."""
+    installed = plan.request.installed
+    if older := [f"{each.name} {installed[each.name].version} to {each.version}" for each in plan.downgrades]:
+        yield f"Downgrades: {', '.join(older)}."
     if plan.remove:
-        yield f"Removed {count(len(plan.remove), 'package')} that nothing needs any more."
-    if not plan.changes and not plan.remove:
-        yield "Everything is installed already."
+        yield f"Removes, as nothing needs them any more: {', '.join(plan.remove)}."
+
+
+def restoration(result: Restoration) -> Iterator[str]:
+    restored = count(len(result.restored), "package")
+    yield f"Restored {restored}, and removed {len(result.removed)}, in {result.environment}."
+    if result.restored:
+        yield f"  Restored: {', '.join(result.restored)}"
+    if result.removed:
+        yield f"  Removed: {', '.join(result.removed)}"
+    yield from undo_space(result.undo_bytes)
+
+
+def undo_space(held: int) -> Iterator[str]:
+    if held:
+        yield f"The undo holds {size(held)}. `archpin restore --discard` frees it."
 
 
 def proof(proof: Proof) -> Iterator[str]:
@@ -118,7 +136,7 @@ def findings(proof: Proof) -> Iterator[str]:
     fixes = [finding.fix for finding in proof.findings]
     for finding, next_fix in zip(proof.findings, [*fixes[1:], None], strict=False):
         yield f"{finding.severity}: {finding.message}"
-        if finding.fix != next_fix:
+        if finding.fix and finding.fix != next_fix:
             yield f"  Fix: {finding.fix}"
     if proof.absent:
         yield f"Not in this machine: {', '.join(proof.absent_gpus)}."

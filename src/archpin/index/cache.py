@@ -67,6 +67,9 @@ class Cache:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if os.access(path.parent, os.W_OK):
                     return path
+        return self.scratch_path(key, filename)
+
+    def scratch_path(self, key: str, filename: str) -> Path:
         return self.scratch / "files" / _name(key) / filename
 
 

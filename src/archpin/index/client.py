@@ -172,10 +172,20 @@ class Client:
         return self._downloads.setdefault(file.key, Once(lambda _: self._download(file)))(None)
 
     def _download(self, file: File) -> Download:
-        if path := self.on_disk(file):
-            return Download(path, _verified(file, self._sha256(path)))
+        try:
+            done = self.download_to(file, self.cache.download_path(file.key, file.filename))
+        except OSError:  # The cache's disk may be full.
+            if self.cache.folder is None or urls.local_path(file.url):
+                raise
+            done = self.download_to(file, self.cache.scratch_path(file.key, file.filename))
+        self._on_disk[file.key] = done.path
+        return done
+
+    def download_to(self, file: File, path: Path) -> Download:
+        """Like `download`, to `path` unless the file is on disk already."""
+        if present := self.on_disk(file):
+            return Download(present, _verified(file, self._sha256(present)))
         http = self._http(file.url)
-        path = self.cache.download_path(file.key, file.filename)
         self.progress(Event("detail", f"Downloading {file.filename}"))
 
         def read(response: Response) -> str:
@@ -183,9 +193,7 @@ class Client:
             with replacing(path) as temporary:
                 return _verified(file, _save(http.chunks(response), temporary))
 
-        sha256 = http.get(file.url, read, _AS_STORED)
-        self._on_disk[file.key] = path
-        return Download(path, sha256)
+        return Download(path, http.get(file.url, read, _AS_STORED))
 
 
 def _save(chunks: Iterable[bytes], path: Path) -> str:

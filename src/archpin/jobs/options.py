@@ -54,6 +54,9 @@ class Options:
     compile_bytecode: bool | None = None
     installer: str | None = None
     no_validate: bool = False
+    keep_failed: bool = False
+    dry_run: bool = False
+    venv: str | None = None
     pip: PipOptions = field(default_factory=PipOptions)
 
 

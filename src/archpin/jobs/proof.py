@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from archpin.apply import journal
 from archpin.audit import examine, packages, ptxas, triton
 from archpin.audit.scene import Finding, Scene
 from archpin.compat.hardware import Seat
 from archpin.events import Event
-from archpin.jobs.install import Prepared
 from archpin.jobs.session import Session
+from archpin.resolver.model import Plan
+from archpin.resolver.sources import Sources
 from archpin.stacks.torch import COMPANIONS
 from archpin.target.installed import installed_in
 from archpin.validate.run import Result
@@ -36,15 +36,15 @@ def absent_from(session: Session, seats: tuple[Seat, ...]) -> tuple[Seat, ...]:
     return tuple(seat for seat in seats if not session.targets.here.has(seat.gpu))
 
 
-def prove(session: Session, prepared: Prepared) -> Proof:
-    plan, interpreter = prepared.plan, session.targets.interpreter
+def prove(session: Session, plan: Plan, sources: Sources) -> Proof:
+    interpreter = session.targets.interpreter
     if session.options.no_validate or not plan.by_name.keys() & examine.FRAMEWORKS:
         return Proof()
     session.progress(Event("step", "Validating"))
     absent = absent_from(session, plan.request.seats)
     names = plan.by_name.keys() if absent else plan.by_name.keys() & {*examine.FRAMEWORKS, *COMPANIONS}
     request = replace(plan.request, installed=installed_in(interpreter))
-    scene = examine.scene_of(interpreter, request, prepared.sources, session.flags, names)
+    scene = examine.scene_of(interpreter, request, sources, session.flags, names)
     results = list(examine.by_training(scene, session.targets.here, full=False))
     proof = Proof(results, [examine.finding_for(each, scene) for each in results if not each.ok], absent)
     if absent:
@@ -59,10 +59,3 @@ def _add_dry_checks(proof: Proof, scene: Scene) -> None:
     # Only warnings: this machine's PATH says nothing of the machines that have the GPU.
     tools = (*ptxas.findings(scene), *triton.findings(scene, trials))
     proof.findings += [each._replace(severity="warning") for each in tools]
-
-
-def settle(session: Session, proof: Proof) -> None:
-    """Keep the journal while there is something to go back to. With --no-cache, only after a failure."""
-    kept = journal.load(session.targets.interpreter)
-    if kept and kept.finished and proof.ok and not (session.cache.folder and any(kept.before.values())):
-        journal.discard(session.targets.interpreter)

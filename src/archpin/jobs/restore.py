@@ -1,37 +1,55 @@
-"""`archpin restore`: plan the change that undoes the last one."""
+"""`archpin restore`: undo the last change, or forget them all."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from packaging.version import Version
 
-from archpin.apply import journal
+from archpin.environment import journal_v1
+from archpin.environment.transaction import Transaction
 from archpin.errors import UsageError
-from archpin.jobs.install import Prepared, check_writable
+from archpin.events import Event
+from archpin.jobs import undo
+from archpin.jobs.results import Restoration
 from archpin.jobs.session import Session
-from archpin.requirements.model import parse_wanted
-from archpin.resolver.model import Request
-from archpin.resolver.planner import plan_for
-from archpin.target.installed import installed_in
-from archpin.target.machines import NO_GPU
+from archpin.jobs.staging import check_writable
 
 
-def prepare(session: Session) -> Prepared:
-    """The earlier builds are not judged: the user has asked for them."""
+def restore(session: Session) -> Restoration:
     check_writable(session)
-    interpreter, sources = session.targets.interpreter, session.connect()
-    if not (last := journal.load(interpreter)):
+    transaction, interpreter = undo.begin(session), session.targets.interpreter
+    history, journal = transaction.history, journal_v1.load(interpreter)
+    if not (transaction.recovered or history or journal):
         raise UsageError(f"archpin has no change to undo in {interpreter.prefix}.")
-    installed = installed_in(interpreter)
-    damaged = journal.damaged(last, installed)
-    lines = filter(None, last.before.values())
-    earlier = (parse_wanted(line.removeprefix("-e "), editable=line.startswith("-e ")) for line in lines)
-    request = Request(
-        sources.named(earlier, interpreter.python),
-        (NO_GPU,),
-        interpreter.python,
-        installed={name: each for name, each in installed.items() if name not in damaged},
-        no_deps=True,
-        verbatim=True,
+    session.progress(Event("step", f"Changing {interpreter.prefix}"))
+    versions = {}
+    if transaction.recovered:
+        session.note(
+            f"This {transaction.recovered} that had been interrupted. Run it again to go further back."
+        )
+    elif history:
+        versions = undo.undo(session, transaction, history[-1], session.connect())
+    elif journal:
+        versions = undo.undo_journal(session, transaction, journal)
+    back = {name: version for name, (version, _) in versions.items() if version}
+    return Restoration(
+        [f"{name} {version}" for name, version in back.items()],
+        environment=str(interpreter.prefix),
+        changed=list(back),
+        downgraded=[
+            name for name in back if (had := versions[name][1]) and Version(back[name]) < Version(had)
+        ],
+        removed=[name for name in versions if name not in back],
+        undo_bytes=undo.space_held(transaction),
     )
-    added = sorted(name for name, line in last.before.items() if not line and name in installed)
-    return Prepared(replace(plan_for(request, sources), remove=tuple(added)), sources)
+
+
+def discard(session: Session) -> int:
+    """Gives the bytes that were freed."""
+    interpreter, freed = session.targets.interpreter, 0
+    transaction = session.enter_context(Transaction(interpreter, session.note))
+    for change in transaction.history:
+        freed += sum(path.lstat().st_size for path in change.folder.glob("old/*"))
+        transaction.forget(change)
+    if journal := journal_v1.load(interpreter):
+        journal.path.unlink()
+    return freed

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from archpin.compat.toolkits import dotted
 from archpin.index.urls import public
 
 if TYPE_CHECKING:
+    from archpin.jobs.change import Outcome
     from archpin.jobs.proof import Proof
     from archpin.resolver.model import Package, Plan
 
@@ -66,8 +68,31 @@ class Resolution:
     rejected: list[RejectedBuild]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    """What a command changed, or in a dry run would change."""
+
+    environment: str = ""
+    changed: list[str] = field(default_factory=list)
+    #: Those of `changed` that went to an older version.
+    downgraded: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    #: Whether validation failed and all of this was undone.
+    rolled_back: bool = False
+    #: The disk space that `restore` holds.
+    undo_bytes: int = 0
+    #: Packages that this process had imported before they were replaced. It must restart to use the new ones.
+    restart_for: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
-class Checkup:
+class Restoration(Changes):
+    #: Each package that is back, with its version.
+    restored: list[str]
+
+
+@dataclass(frozen=True)
+class Checkup(Changes):
     ok: bool
     findings: list[Problem]
     trials: list[Trial]
@@ -77,10 +102,7 @@ class Checkup:
 
 @dataclass(frozen=True)
 class Installation(Resolution, Checkup):
-    changed: list[str] = field(default_factory=list)
-    removed: list[str] = field(default_factory=list)
-    #: Packages that this process had imported before they were replaced. It must restart to use the new ones.
-    restart_for: list[str] = field(default_factory=list)
+    """The plan, what was done to carry it out, and what validation showed."""
 
 
 def _planned(package: Package) -> PlannedPackage:
@@ -119,21 +141,27 @@ def resolution(plan: Plan) -> Resolution:
     )
 
 
-def checkup(proof: Proof) -> Checkup:
-    return Checkup(
+def checkup(proof: Proof, environment: Path, outcome: Outcome | None = None) -> Checkup:
+    found = Checkup(
         proof.ok,
         [Problem(*each[:4]) for each in proof.findings],
         [Trial(*each) for each in proof.results],
         proof.absent_gpus,
+        environment=str(environment),
+    )
+    if outcome is None:
+        return found
+    return replace(
+        found,
+        changed=[package.name for package in outcome.plan.changes],
+        downgraded=[package.name for package in outcome.plan.downgrades],
+        removed=list(outcome.plan.remove),
+        rolled_back=outcome.rolled_back,
+        undo_bytes=outcome.undo_bytes,
     )
 
 
-def installation(plan: Plan, proof: Proof, restart_for: list[str]) -> Installation:
-    changed = [package.name for package in plan.changes]
+def installation(outcome: Outcome, environment: Path) -> Installation:
     return Installation(
-        **vars(resolution(plan)),
-        **vars(checkup(proof)),
-        changed=changed,
-        removed=list(plan.remove),
-        restart_for=restart_for,
+        **vars(resolution(outcome.plan)), **vars(checkup(outcome.proof, environment, outcome))
     )

@@ -40,6 +40,7 @@ class Session(ExitStack):
         self._given, self._progress = options, progress
         self.options = with_defaults(options, os.environ, Path.cwd(), foreign=foreign)
         self.targets = Targets(self.options, self.note, ask, foreign=foreign)
+        self.callback(self.targets.cleanup.close)
 
     def progress(self, event: Event) -> None:
         self._progress(event._replace(message=redact(event.message)))
@@ -52,12 +53,16 @@ class Session(ExitStack):
         """What another archpin command needs in order to act on the same environment and GPUs."""
         given = self._given
         pairs = [
-            ("--python", given.python),
+            ("--python", given.venv or given.python),
             *(("--gpu", each) for each in given.gpu),
             *(("--machine", each) for each in given.machine),
             ("--driver", given.driver),
         ]
         return "".join(f" {flag} {shlex.quote(value)}" for flag, value in pairs if value)
+
+    @property
+    def dry_run(self) -> bool:
+        return self.options.dry_run
 
     @cached_property
     def _ambient(self) -> list[PipOptions]:

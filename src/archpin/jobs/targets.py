@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,10 +33,30 @@ class Targets:
         self._options, self._note, self._ask, self._foreign = options, note, ask, foreign
         #: What the file in hand was written for. Set it before anything else is read.
         self.recorded: Recorded | None = None
+        self.cleanup = ExitStack()
 
     @cached_property
     def interpreter(self) -> Interpreter:
-        return interpreter.find(self._options.python)
+        options = self._options
+        if not options.venv:
+            return interpreter.find(options.python)
+        folder = Path(options.venv).expanduser().absolute()
+        if options.dry_run and not interpreter.python_in(folder):  # An empty one stands in for it.
+            import tempfile
+
+            folder = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()), folder.name)
+        if not interpreter.python_in(folder):
+            interpreter.create_venv(folder, options.python, with_pip=options.installer == "pip")
+            self._note(f"{'Would create' if options.dry_run else 'Created'} the environment {options.venv}.")
+        found = interpreter.find(str(folder))
+        if (
+            options.python
+            and (asked := interpreter.find(options.python).python).series != found.python.series
+        ):
+            raise UsageError(
+                f"{options.venv} has {found.python}, not {asked}.", ["Delete it, or leave out --python."]
+            )
+        return found
 
     @cached_property
     def python(self) -> Python:

@@ -19,6 +19,7 @@ from archpin.resolver.model import Package, Rejection, Request
 from archpin.resolver.sources import Sources, public
 from archpin.stacks import jax, rules
 from archpin.stacks.base import Context, Need, label_in
+from archpin.target.installed import Installed
 
 #: After a build fails, this many of the next are read at once.
 _LOOKAHEAD = 6
@@ -43,6 +44,12 @@ def _came_from(package: Package, link: Link) -> bool:
         else ""
     )
     return urls.public(link.url).partition("#")[0] == urls.public(own or "").partition("#")[0]
+
+
+def _is_from(installed: Installed, link: Link) -> bool:
+    """Whether the link is to the same place, at whatever revision."""
+    address = re.sub(r"^\w+\+|(@[^/]*)?(#.*)?$", "", urls.public(link.url))
+    return address == installed.direct_url.get("url")
 
 
 def is_exact(specifier: SpecifierSet) -> bool:
@@ -74,7 +81,10 @@ class Candidates:
             return
         installed = request.installed.get(name)
         present = self._judge.installed(installed) if installed else []
-        if link := next((need.link for need in needs if need.link), None):
+        link = next((need.link for need in needs if need.link), None)
+        if link and name in request.held and installed and not _is_from(installed, link):
+            yield from present
+        elif link:
             # Only a wheel at the same address is sure to be the same thing.
             yield from present if urls.file_name(link.url).endswith(".whl") else ()
             yield from self._judge.link(link)

@@ -55,7 +55,7 @@ def _obstacles(stuck: StuckError, request: Request, sources: Sources) -> Iterato
         refused = any(each.release.name == name for each in refusals)
         if name in request.held:
             held = request.installed[name]
-            yield f"{name} {held.version} belongs to {held.owner}, so archpin leaves it alone"
+            yield f"{name} {held.version} {held.standing}, so archpin leaves it alone"
         if not refused or len(causes) > 1 or causes[0][1]:
             yield from _demands(causes)
         listed = name not in request.locked and name not in request.held

@@ -3,47 +3,64 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
-from archpin.errors import NothingFitsError
+from archpin.errors import InstallError, NothingFitsError
 from archpin.requirements.model import Wanted
+from archpin.resolver import upgrades
 from archpin.resolver.model import Plan, Request
 from archpin.resolver.neighbours import Neighbours, twins
+from archpin.resolver.notes import corrections
 from archpin.resolver.planner import failure, finish
+from archpin.resolver.removals import removals
 from archpin.resolver.solver import Solver, StuckError, context_for
-from archpin.resolver.sources import Sources
+from archpin.resolver.sources import Sources, public
 from archpin.stacks import rules, torch
 from archpin.stacks.base import Need
+from archpin.target.installed import Installed
 
 _PASSES = 6
 _ROUNDS = 4000
 
 
-def plan_in_place(request: Request, sources: Sources, reinstall: Collection[str] = ()) -> Plan:
-    """`request.installed` is the whole environment. Packages in `reinstall` keep only their version."""
+def plan_in_place(
+    request: Request, sources: Sources, reinstall: Collection[str], advice: Callable[[Installed], str]
+) -> Plan:
+    """`request.installed` is the whole environment. Packages in `reinstall` keep only their version.
+
+    `advice` says what the user can do about a package in `request.held` that is in the way.
+    """
     everything = request.installed
-    held = frozenset(name for name, each in everything.items() if each.local and each.owner)
-    # Editions for two CUDA majors have overwritten each other's files.
-    suspect = {*reinstall, *(name for names in twins(everything) for name in names)} - held
+    overwritten = (
+        name for names in twins(everything) for name in names if everything[name].altered_libraries
+    )
+    suspect = {*reinstall, *(name for name in overwritten if everything[name].local)} - request.held
     request = replace(
         request,
         installed={name: each for name, each in everything.items() if name not in suspect},
         preferred={name: everything[name].version for name in suspect & everything.keys()}
         | dict(request.preferred),
-        held=held,
     )
     neighbours = Neighbours(everything, request.python, sources, context_for(request, None))
-    plan = _first(request, sources)
+    plan = _first(request, sources, advice)
     if not request.no_deps:
-        plan = _accommodate(plan, neighbours, Solver(sources, _ROUNDS))
-    notes = [*plan.notes, *_casualties(plan, neighbours), *_left_alone(plan, request, neighbours)]
-    return finish(replace(plan, notes=tuple(notes), remove=tuple(sorted(neighbours.orphans(plan)))), sources)
+        plan = _accommodate(_without_clashes(plan, neighbours, sources), neighbours, sources)
+    remove, clashes = removals(plan, neighbours)
+    notes = [
+        *plan.notes,
+        *_casualties(plan, neighbours, remove),
+        *(f"{clash}. Both stay installed, and the first may stop working." for clash in clashes),
+        *_hidden(plan, neighbours),
+        *upgrades.held_back(plan, neighbours, sources),
+    ]
+    plan = replace(plan, request=replace(request, installed=everything), notes=tuple(notes), remove=remove)
+    return finish(plan, sources)
 
 
-def _first(request: Request, sources: Sources) -> Plan:
+def _first(request: Request, sources: Sources, advice: Callable[[Installed], str]) -> Plan:
     solver, present = Solver(sources), request.installed.get("torch")
     names = {wanted.name for wanted in request.requirements}
     if present and not request.upgrade and not request.locked and names & set(torch.FAMILY) - {"torch"}:
@@ -55,18 +72,43 @@ def _first(request: Request, sources: Sources) -> Plan:
     try:
         return solver.solve(request)
     except StuckError as stuck:
-        raise failure(stuck, request, sources) from None
+        error = failure(stuck, request, sources)
+        blocking = [request.installed[name] for name in sorted(request.held & stuck.names)]
+    hints = [*error.hints, *(f"Fix: {fix}" for fix in dict.fromkeys(map(advice, blocking)))]
+    if hiding := next((each for each in blocking if each.hides), None):
+        raise InstallError(
+            f"{hiding.name} {hiding.version} {hiding.standing}, and would hide a new copy.", hints
+        )
+    raise type(error)(error.message, hints)
 
 
-def _accommodate(plan: Plan, neighbours: Neighbours, solver: Solver) -> Plan:
+def _without_clashes(plan: Plan, neighbours: Neighbours, sources: Sources) -> Plan:
+    """Stay with the CUDA major of a package that must stay, if the plan would overwrite its files."""
+    request, clashes = plan.request, removals(plan, neighbours).clashes
+    if not clashes:
+        return plan
+
+    def corrected(each: Plan) -> list[str]:
+        return [note for wanted in request.requirements for note in corrections(wanted, each)]
+
+    kept = (*request.requirements, *(Wanted(clash.name) for clash in clashes))
+    with contextlib.suppress(StuckError, NothingFitsError):
+        other = Solver(sources, _ROUNDS).solve(replace(request, requirements=kept))
+        if not removals(other, neighbours).clashes and len(corrected(other)) <= len(corrected(plan)):
+            notes = (f"{clash}. So the plan stays with its CUDA major." for clash in clashes)
+            return replace(other, notes=(*other.notes, *notes))
+    return plan
+
+
+def _accommodate(plan: Plan, neighbours: Neighbours, sources: Sources) -> Plan:
     """GPU packages move with what they are tied to. Others set limits, and move only if they must."""
-    request, first = plan.request, plan
+    first, solver = plan, Solver(sources, _ROUNDS)
     movers: dict[str, None] = {}
     limits: dict[str, list[Need]] = {}
     for _ in range(_PASSES):
         fresh = [
             (name, need)
-            for name, need in neighbours.disturbed(plan)
+            for name, need in neighbours.disturbed(plan, removals(plan, neighbours).names)
             if name not in movers and need not in limits.get(name, ())
         ]
         if not fresh:
@@ -77,10 +119,20 @@ def _accommodate(plan: Plan, neighbours: Neighbours, solver: Solver) -> Plan:
             else:
                 limits.setdefault(name, []).append(need)
         for attempt in _attempts(first, list(movers), limits):
+            added = (wanted.name for wanted in attempt.requirements[len(first.request.requirements) :])
+            foreign = {name for name in added if _is_foreign(name, first.request, sources)}
             with contextlib.suppress(StuckError, NothingFitsError):
-                plan = replace(solver.solve(attempt), request=request)
+                solved = solver.solve(replace(attempt, held=attempt.held | foreign))
+                plan = replace(solved, request=first.request, notes=(*first.notes, *solved.notes))
                 break
     return plan
+
+
+def _is_foreign(name: str, request: Request, sources: Sources) -> bool:
+    """If no index has the installed version, what they have under that name may be another project."""
+    if name in request.held or name not in request.installed or rules.is_gpu_name(name):
+        return False
+    return public(request.installed[name].version) not in sources.listing(name, request.python)
 
 
 def _attempts(first: Plan, movers: list[str], limits: dict[str, list[Need]]) -> Iterator[Request]:
@@ -117,17 +169,19 @@ def _attempts(first: Plan, movers: list[str], limits: dict[str, list[Need]]) -> 
     yield variant([name for name in movers if name in torch.COMPANIONS], ())
 
 
-def _casualties(plan: Plan, neighbours: Neighbours) -> Iterator[str]:
-    for name, need in sorted(neighbours.disturbed(plan), key=lambda each: each[0]):
+def _casualties(plan: Plan, neighbours: Neighbours, leaving: Collection[str]) -> Iterator[str]:
+    for name, need in sorted(neighbours.disturbed(plan, leaving), key=lambda each: each[0]):
         why = f"it needs {need}" if need else "it is built for another CUDA major"
-        yield f"{neighbours.package(name)} cannot be kept working: {why}. It stays installed."
+        stays = (
+            f"It {neighbours.installed[name].standing}, and stays"
+            if name in plan.request.held
+            else "It stays"
+        )
+        yield f"{neighbours.package(name)} cannot be kept working: {why}. {stays} installed."
 
 
-def _left_alone(plan: Plan, request: Request, neighbours: Neighbours) -> Iterator[str]:
-    for name in (wanted.name for wanted in request.requirements):
-        if name in request.held and request.upgrades(name):
-            yield f"{name} belongs to {request.installed[name].owner}, so it was not upgraded."
+def _hidden(plan: Plan, neighbours: Neighbours) -> Iterator[str]:
     for package in plan.changes:
-        if (hidden := neighbours.installed.get(package.name)) and not hidden.local:
+        if (hidden := neighbours.installed.get(package.name)) and not hidden.local and not hidden.hides:
             where = f"{package.name} {hidden.version} in {hidden.info.parent}"
             yield f"{where} belongs to the system and is left alone. The new copy hides it."

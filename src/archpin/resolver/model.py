@@ -168,6 +168,17 @@ class Plan:
         return [package for package in self.packages if not package.installed]
 
     @property
+    def is_empty(self) -> bool:
+        return not (self.changes or self.remove)
+
+    @property
+    def downgrades(self) -> list[Package]:
+        """The changes that take the place of a newer version."""
+        installed = self.request.installed
+        replacing = (package for package in self.changes if package.name in installed)
+        return [each for each in replacing if each.version < Version(installed[each.name].version.public)]
+
+    @property
     def lowest_driver(self) -> str | None:
         """The oldest driver that runs it on the oldest target. None for a CPU, or past archpin's table."""
         needs = [

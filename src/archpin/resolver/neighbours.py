@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 from packaging.utils import canonicalize_name
 
+from archpin.requirements.model import Wanted
 from archpin.resolver.candidates import allows
 from archpin.resolver.model import Package, Plan
 from archpin.resolver.sources import Sources, dependency
@@ -18,19 +20,22 @@ from archpin.target.python import Python
 from archpin.tasks import Once
 
 _BROUGHT_BY_EXTRA = re.compile(r"nvidia[-_]", re.IGNORECASE)
+_EXTRA_MARKER = re.compile(r";.*\bextra\b")
 
 
 def family(name: str) -> str:
-    """One name for a project's editions for every CUDA major. They may share files."""
+    """One name for a project's editions for every CUDA major. Only their files tell whether they clash."""
     return re.sub(r"-cu(da)?1\dx?(?=-|$)", "-cu", name)
 
 
-def twins(installed: Iterable[str]) -> list[list[str]]:
-    """The projects that are installed for several CUDA majors at once."""
-    grouped: dict[str, list[str]] = {}
+def twins(installed: Mapping[str, Installed]) -> list[list[str]]:
+    """The projects that are installed for several CUDA majors at once, in one folder."""
+    grouped: dict[object, list[str]] = {}
     for name in sorted(installed):
         if rules.is_brought_along(name) or rules.per_major_template(name):
-            grouped.setdefault(family(name), []).append(name)
+            # JAX loads every plugin on the path.
+            folder = None if name.endswith("-plugin") else installed[name].info.parent
+            grouped.setdefault((family(name), folder), []).append(name)
     return [names for names in grouped.values() if len(names) > 1]
 
 
@@ -65,63 +70,95 @@ class Neighbours:
             facts=facts,
         )
 
-    def _needs(self, name: str) -> list[Need]:
-        """Its requirements, with those of each extra that brought NVIDIA's libraries."""
-        metadata = self._sources.on_disk.metadata(self.installed[name])
-        lines = (line for line in metadata.requires if "extra" not in line or _BROUGHT_BY_EXTRA.match(line))
-        stated = [wanted for wanted in map(dependency, lines) if wanted]
-        active = [wanted for wanted in stated if self._python.applies(wanted.marker)]
-        for extra in map(canonicalize_name, metadata.extras if len(active) < len(stated) else ()):
-            brought = [
-                wanted
-                for wanted in stated
-                if self._python.applies(wanted.marker, extra) and wanted not in active
-            ]
+    def _lines(self, name: str) -> tuple[str, ...]:
+        return self._sources.on_disk.metadata(self.installed[name]).requires
+
+    def _stated(self, lines: Iterable[str], extras: Iterable[str]) -> list[Wanted]:
+        active = ["", *extras]
+        relevant = (line for line in lines if active[1:] or not _EXTRA_MARKER.search(line))
+        parsed = filter(None, map(dependency, relevant))
+        return [each for each in parsed if any(self._python.applies(each.marker, extra) for extra in active)]
+
+    @cached_property
+    def _asked_extras(self) -> dict[str, set[str]]:
+        """For each package, the extras that other installed packages require of it."""
+        asked: dict[str, set[str]] = {name: set() for name in self.installed}
+        pending = list(self.installed)
+        while pending:
+            name = pending.pop()
+            for wanted in self._stated((line for line in self._lines(name) if "[" in line), asked[name]):
+                if wanted.name in asked and not asked[wanted.name].issuperset(wanted.extras):
+                    asked[wanted.name].update(wanted.extras)
+                    pending.append(wanted.name)
+        return asked
+
+    def _present_extras(self, name: str, lines: list[str]) -> Iterator[Wanted]:
+        """Nothing records which extras a user asked for, so take each whose packages are all there."""
+        # jax's extras are its builds, and cuda-toolkit's name every library there is.
+        if not lines or name in ("jax", "cuda-toolkit"):
+            return
+        for extra in self._sources.on_disk.metadata(self.installed[name]).extras:
+            brought = self._stated(lines, [canonicalize_name(extra)])
             if all(wanted.name in self.installed for wanted in brought):
-                active += brought
-        return [Need(wanted.name, wanted.specifier) for wanted in active]
+                yield from brought
+
+    def _needs(self, name: str) -> list[Need]:
+        """Its requirements, with the extras that others ask for or that brought NVIDIA's libraries."""
+        lines = self._lines(name)
+        optional = [line for line in lines if _EXTRA_MARKER.search(line)]
+        stated = self._stated(lines, self._asked_extras[name] if optional else ())
+        stated += self._present_extras(name, list(filter(_BROUGHT_BY_EXTRA.match, optional)))
+        return [Need(*each) for each in dict.fromkeys((wanted.name, wanted.specifier) for wanted in stated)]
+
+    def may_need(self, name: str, among: set[str]) -> set[str]:
+        """Those of `among` that it requires, or that an extra of it may have brought."""
+        optional = [line for line in self._lines(name) if _EXTRA_MARKER.search(line)]
+        named = (canonicalize_name(re.split(r"[^\w.-]", line, maxsplit=1)[0]) for line in optional)
+        by_extras = self._present_extras(name, optional if among.intersection(named) else [])
+        return among & {*(need.name for need in self.needs(name)), *(wanted.name for wanted in by_extras)}
+
+    def required_by(self, package: Package) -> set[str]:
+        """What a package that is yet to be installed requires."""
+        lines = () if package.needs_build else self._sources.metadata(package).requires
+        return {wanted.name for wanted in self._stated(lines, ())}
+
+    def overwrites(self, package: Package, name: str) -> bool:
+        """Whether the package has a file of the installed `name`, with other bytes."""
+        if package.installed:
+            files = package.installed.record if package.installed.local else {}
+        else:
+            files = (
+                self._sources.wheels.record(package.file) if package.file and package.file.is_wheel else {}
+            )
+        own = self.installed[name].record
+        return any(files[path][0] != own[path][0] for path in own.keys() & files.keys())
 
     def implied(self, name: str) -> list[Need]:
         """What it needs and does not say."""
         return list(rules.needs(self.package(name).release, self._context)) if rules.is_gpu_name(name) else []
 
-    def orphans(self, plan: Plan) -> set[str]:
-        """What replaced builds brought along, and other majors' editions of the plan's packages."""
-        planned, families = plan.by_name.keys(), {family(name) for name in plan.by_name}
-        others = {name for name, each in self.installed.items() if name not in planned and not each.owner}
-        rivals = {name for name in others if family(name) in families}
-        if "jax" in planned and plan.by_name["jax"].release.build:
-            rivals |= {name for name in others if name.startswith("jax-cuda")}
-        replaced = {package.name for package in plan.changes if package.name in self.installed}
-        loose = (self.brought_by(replaced | rivals) & others) - rivals
-        if not loose:
-            return rivals
-        # cuda-toolkit names every library in its extras, so it speaks only for a package that needs it.
-        staying = self.installed.keys() - loose - rivals - replaced - {"cuda-toolkit"}
-        return rivals | (loose - self.brought_by(staying, but=planned))
-
-    def brought_by(self, names: Iterable[str], but: Iterable[str] = ()) -> set[str]:
+    def brought_by(self, names: Iterable[str]) -> set[str]:
+        """The libraries and tools that came along with these packages."""
         found: set[str] = set()
-        pending, skipped = list(names), set(but)
+        pending = list(names)
         while pending:
             for need in self.needs(pending.pop()):
                 if (
                     need.name in self.installed
-                    and need.name not in found | skipped
+                    and need.name not in found
                     and rules.is_brought_along(need.name)
                 ):
                     found.add(need.name)
                     pending.append(need.name)
         return found
 
-    def disturbed(self, plan: Plan) -> Iterator[tuple[str, Need | None]]:
+    def disturbed(self, plan: Plan, leaving: Iterable[str]) -> Iterator[tuple[str, Need | None]]:
         """Each package outside the plan that it would break, with the need. None means another CUDA major."""
         changed = {package.name: package for package in plan.changes}
         if not changed:
             return
-        leaving = self.orphans(plan)
         bound = [package.majors for package in changed.values() if package.majors and self._context.seats]
-        for name in self.installed.keys() - plan.by_name.keys() - leaving:
+        for name in self.installed.keys() - plan.by_name.keys() - set(leaving):
             for need in (*self.needs(name), *self.implied(name)):
                 if need.name in changed and not allows(need, changed[need.name]) and self._counts(name, need):
                     yield name, need

@@ -16,7 +16,7 @@ def notes_on(plan: Plan, context: Context) -> Iterator[str]:
     overridden = {wanted.name for wanted in plan.request.overrides}
     for wanted in (*plan.request.requirements, *plan.request.constraints):
         if wanted.name not in overridden:
-            yield from _corrections(wanted, plan)
+            yield from corrections(wanted, plan)
     for limit in plan.request.constraints:
         # It may come from pip's configuration, which the user has long forgotten.
         if limit.name in ("torch", "jax") and limit.name in plan.by_name and limit.specifier and limit.where:
@@ -38,7 +38,7 @@ def notes_on(plan: Plan, context: Context) -> Iterator[str]:
             yield f"Drivers after {last} do not support {gpu}. Do not upgrade past it."
 
 
-def _corrections(wanted: Wanted, plan: Plan) -> Iterator[str]:
+def corrections(wanted: Wanted, plan: Plan) -> Iterator[str]:
     chosen = plan.by_name.get(wanted.name)
     if chosen is None:
         if other := plan.other_edition(wanted.name):

@@ -24,8 +24,9 @@ def plan_for(request: Request, sources: Sources) -> Plan:
 
 
 def failure(stuck: StuckError, request: Request, sources: Sources) -> NothingFitsError | FetchError:
-    involved = {need.name for need, _ in stuck.causes} | {each.release.name for each in stuck.rejections}
-    outage = next((error for name, error in list(sources.finder.outages.items()) if name in involved), None)
+    outage = next(
+        (error for name, error in list(sources.finder.outages.items()) if name in stuck.names), None
+    )
     explained = explain(stuck, request, sources)
     if outage is None:
         return explained

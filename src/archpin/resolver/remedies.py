@@ -34,8 +34,7 @@ def remedies(stuck: StuckError, request: Request, sources: Sources) -> Iterator[
         yield "--allow-unsupported, which goes on with the best stack there is. Parts of it may not work"
         return
     if request.held & {need.name for need, _ in stuck.causes}:
-        yield "a virtual environment of your own: python -m venv .venv"
-        return
+        return  # The caller knows what to do about a package that archpin may not replace.
     if request.locked:
         yield "locking again for this machine, or for all of them with several --gpu or --machine options"
     elif hardware and not request.relax:

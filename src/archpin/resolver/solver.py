@@ -40,6 +40,11 @@ class StuckError(Exception):
         #: Packages that each run, and disagree on the CUDA major.
         self.mixed = list(mixed)
 
+    @property
+    def names(self) -> set[str]:
+        """The packages that had a part in it."""
+        return {need.name for need, _ in self.causes} | {each.release.name for each in self.rejections}
+
 
 def context_for(request: Request, variant: str | None, *, as_typed: bool = True) -> Context:
     labels = (label_in(wanted.specifier) for wanted in request.typed if wanted.name == "torch")

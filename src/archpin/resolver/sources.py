@@ -117,9 +117,8 @@ class Sources:
         return Package(Release(canonicalize_name(metadata.name), version), link=link, commit=commit)
 
 
-@lru_cache(maxsize=16384)
 def public(version: Version) -> Version:
-    return Version(version.public) if version.local else version
+    return parse_version(version.public) or version if version.local else version
 
 
 @lru_cache(maxsize=16384)

@@ -7,14 +7,17 @@ import csv
 import json
 import os
 import re
+import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from archpin.target.conda import CondaMeta
 from archpin.target.interpreter import Interpreter
 
 _INFO = re.compile(r"(.+?)(?:-(\d[^-]*)(?:-py.*)?)?\.(?:dist|egg)-info")
@@ -28,7 +31,9 @@ class Installed:
     info: Path
     #: Whether it is in the environment's own site-packages, and not one that it only sees.
     local: bool
-    prefix: Path
+    conda: CondaMeta
+    #: Whether Python looks in its folder first, so that it would hide a copy in site-packages.
+    hides: bool = False
 
     def read(self, name: str) -> bytes:
         try:
@@ -49,11 +54,42 @@ class Installed:
         """Who manages it, if not pip or uv: "conda" or "the system"."""
         installer = self.read("INSTALLER").strip().decode(errors="replace")
         unrecorded = self.info.suffix == ".egg-info" and not (self.info / "installed-files.txt").exists()
-        if installer == "conda" or (unrecorded and (self.prefix / "conda-meta").is_dir()):
+        if installer == "conda" or (self.local and self.conda.exists and (unrecorded or self.conda_package)):
             return "conda"
         return (
             "the system" if not self.local or unrecorded or installer in ("debian", "rpm", "dpkg") else None
         )
+
+    @property
+    def conda_package(self) -> str | None:
+        return self.conda.packages.get(self.info.name)
+
+    @property
+    def origin(self) -> Literal["editable", "vcs", "folder", "archive"] | None:
+        """What the user installed it from, if not an index."""
+        direct = self.direct_url
+        # `setup.py develop` leaves the metadata in the source tree.
+        in_source_tree = self.info.suffix == ".egg-info" and not self.info.parent.name.endswith("-packages")
+        if direct.get("dir_info", {}).get("editable") or (in_source_tree and not self.hides):
+            return "editable"
+        if "url" not in direct:
+            return None
+        return "vcs" if "vcs_info" in direct else "folder" if "dir_info" in direct else "archive"
+
+    @property
+    def standing(self) -> str:
+        """Why archpin does not replace it unasked, as words that follow its name."""
+        if self.hides:
+            return f"is in {self.info.parent}, where Python looks first"
+        if self.origin and not (self.local and self.owner):
+            kind = "is an editable install of" if self.origin == "editable" else "was installed from"
+            return f"{kind} {self.direct_url.get('url', self.info.parent)}"
+        return f"belongs to {self.owner}"
+
+    @property
+    def fingerprint(self) -> int:
+        """Tells this copy from another version, or from a copy of another origin."""
+        return zlib.crc32(self.info.name.encode() + self.metadata_bytes + self.read("direct_url.json"))
 
     @cached_property
     def direct_url(self) -> dict[str, Any]:
@@ -65,8 +101,13 @@ class Installed:
     @cached_property
     def record(self) -> dict[str, tuple[str, str]]:
         """Its files, relative to site-packages, each with the hash and size that it was installed with."""
-        lines = self.read("RECORD").decode("utf-8", "surrogateescape").splitlines()
-        return {row[0]: (row[1], row[2]) for row in csv.reader(lines) if len(row) == 3}
+        return parse_record(self.read("RECORD"))
+
+    @property
+    def modules(self) -> set[str]:
+        """The top-level modules and packages that it provides."""
+        found = (re.fullmatch(r"(\w+)(/__init__)?\.py", path) for path in self.record if path.count("/") < 2)
+        return {match[1] for match in found if match}
 
     @property
     def altered_libraries(self) -> list[str]:
@@ -86,20 +127,35 @@ def _size(path: str) -> int | None:
         return None
 
 
+def parse_record(data: bytes) -> dict[str, tuple[str, str]]:
+    lines = data.decode("utf-8", "surrogateescape").splitlines()
+    return {row[0]: (row[1], row[2]) for row in csv.reader(lines) if len(row) == 3}
+
+
 def installed_in(interpreter: Interpreter) -> dict[str, Installed]:
     """By normalized name. Of two copies, the one that an import finds."""
     found: dict[str, Installed] = {}
+    for each in copies_in(interpreter, interpreter.sys_path):
+        found.setdefault(each.name, each)
+    return found
+
+
+def copies_in(interpreter: Interpreter, folders: Iterable[Path]) -> Iterator[Installed]:
+    """Every package in these folders, hidden or not."""
     own = {os.path.realpath(folder) for folder in interpreter.site_folders}
-    for folder in interpreter.sys_path:
-        local = os.path.realpath(folder) in own
-        for entry in sorted(os.listdir(folder)) if folder.is_dir() and os.access(folder, os.R_OK) else ():
+    conda, seen = CondaMeta(interpreter.prefix), set()
+    for folder in folders:
+        real = os.path.realpath(folder)
+        if real in seen or not (folder.is_dir() and os.access(folder, os.R_OK)):
+            continue
+        seen.add(real)
+        for entry in sorted(os.listdir(folder)):
             if not (match := _INFO.fullmatch(entry)) or entry.startswith("~"):
                 continue
-            name = canonicalize_name(match[1])
             with contextlib.suppress(InvalidVersion):
                 version = Version((match[2] or _stated_version(folder / entry)).replace("_", "+"))
-                found.setdefault(name, Installed(name, version, folder / entry, local, interpreter.prefix))
-    return found
+                name, hides = canonicalize_name(match[1]), folder in interpreter.searched_first
+                yield Installed(name, version, folder / entry, real in own, conda, hides)
 
 
 def _stated_version(info: Path) -> str:

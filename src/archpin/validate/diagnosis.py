@@ -14,11 +14,13 @@ class Diagnosis(NamedTuple):
     fix: str
     #: The line that showed it.
     evidence: str
+    #: Whether it is only that another process has the GPU.
+    busy: bool = False
 
 
 def diagnose(error: str) -> Diagnosis:
     lines = error.splitlines() or [""]
     for row in table("errors")["error"]:
         if line := next((line for line in lines if re.search(row["pattern"], line)), None):
-            return Diagnosis(row["cause"], row.get("fix", ""), line[:400])
+            return Diagnosis(row["cause"], row.get("fix", ""), line[:400], row.get("busy", False))
     return Diagnosis("", "", " ".join(lines[:2])[:400])

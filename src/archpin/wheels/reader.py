@@ -15,6 +15,7 @@ from archpin.events import Event
 from archpin.index import urls
 from archpin.index.client import Client, NoRangesError
 from archpin.index.pages import File, parse_version
+from archpin.target.installed import parse_record
 from archpin.tasks import Once
 from archpin.wheels import survey
 from archpin.wheels.archive import Archive, BadArchiveError, LocalBytes, RemoteBytes, read_small
@@ -25,6 +26,7 @@ from archpin.wheels.survey import Survey
 T = TypeVar("T")
 
 _METADATA = re.compile(rb"\.dist-info/METADATA")
+_RECORD = re.compile(rb"\.dist-info/RECORD")
 _SURVEYS = f"surveys-{survey.FORMAT}"
 
 
@@ -67,6 +69,18 @@ class WheelReader:
         self._remote.pop(file, None)
         self._client.cache.put_json(_SURVEYS, self._key(file), found)
         return found
+
+    def is_catalogued(self, file: File) -> bool:
+        return self._catalog.lookup(project_of(file), file) is not None
+
+    def record(self, file: File) -> dict[str, tuple[str, str]]:
+        """The wheel's files, each with its hash and size."""
+
+        def read(archive: Archive) -> dict[str, tuple[str, str]]:
+            member = next((each for each in archive.find(_RECORD) if each.name.count("/") == 1), None)
+            return parse_record(read_small(archive, member, limits.METADATA_BYTES)) if member else {}
+
+        return self._read(file, read)
 
     def thorough_survey(self, file: File) -> Survey:
         """A survey that does not stop at the cheap look."""

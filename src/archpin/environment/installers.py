@@ -1,10 +1,10 @@
-"""Install exactly the given packages with uv or pip, and remove others."""
+"""Install exactly the given packages into a staging folder, with uv or pip."""
 
 from __future__ import annotations
 
 import html
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -21,10 +21,8 @@ from archpin.tasks import concurrently
 
 
 class Installer(Protocol):
-    def install(self, pinned: Sequence[Pinned], replaced: Collection[str]) -> None:
-        """Nothing is removed, not even what is `replaced`, until all are downloaded and verified."""
-
-    def uninstall(self, names: Sequence[str]) -> None: ...
+    def install(self, pinned: Sequence[Pinned], stage: Path) -> None:
+        """Lay the packages out below `stage`, with scripts that run the target interpreter."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Uv:
     #: Whether the installer may draw its own progress on the terminal.
     show: bool = False
 
-    def install(self, pinned: Sequence[Pinned], replaced: Collection[str]) -> None:
+    def install(self, pinned: Sequence[Pinned], stage: Path) -> None:
         # uv downloads and unpacks in one pass, so it gets URLs unless a file is here already.
         client = self.children.client
         located = [
@@ -44,16 +42,11 @@ class Uv:
         ]
         lock = self.children.scratch_file("pylock.toml", pylock.render(located, None, {}))
         arguments = ["pip", "install", "--preview-features", "pylock", "--no-deps", "-r", str(lock)]
-        arguments += [
-            f"--reinstall-package={each.package.name}" for each in pinned if each.package.name in replaced
-        ]
+        arguments += ["--prefix", str(stage)]
         arguments += self.children.build_options + self.children.uv_sources
         if self.compile_bytecode:
             arguments.append("--compile-bytecode")
         self.children.uv(arguments, "to install the plan", show=self.show)
-
-    def uninstall(self, names: Sequence[str]) -> None:
-        self.children.uv(["pip", "uninstall", *names], "to remove packages")
 
 
 @dataclass(frozen=True)
@@ -61,7 +54,7 @@ class Pip:
     children: Children
     compile_bytecode: bool | None = None
 
-    def install(self, pinned: Sequence[Pinned], replaced: Collection[str]) -> None:
+    def install(self, pinned: Sequence[Pinned], stage: Path) -> None:
         children = self.children
         listed = [each.package for each in pinned if not each.package.link]
         # Through a page of links and not by path, so that `pip freeze` shows versions.
@@ -69,7 +62,9 @@ class Pip:
         page = children.scratch_file("links.html", "<!DOCTYPE html>\n" + "".join(anchors))
         exact = [f"{package.name}==={package.version}" for package in listed]
         linked = [_checked_link(each) for each in pinned if each.package.link]
-        options = ["--no-deps", "--force-reinstall", *children.build_options]
+        options = ["--no-deps", "--ignore-installed", "--prefix", str(stage), *children.build_options]
+        if children.interpreter.python.version < (3, 10):
+            options.append("--use-pep517")  # An old pip's `setup.py develop` cannot be staged.
         if self.compile_bytecode is False:
             options.append("--no-compile")
         # Links go first: they may fail to build, and their builds need the indexes.
@@ -77,9 +72,6 @@ class Pip:
             if lines:
                 requirements = children.scratch_file("requirements.txt", "\n".join(lines))
                 children.pip(["install", *options, *sources, "-r", str(requirements)], "to install the plan")
-
-    def uninstall(self, names: Sequence[str]) -> None:
-        self.children.pip(["uninstall", "--yes", *names], "to remove packages")
 
     def _wheels(self, packages: list[Package]) -> list[Path]:
         """Download several at once, which pip does not, and build the sdists."""

@@ -1,0 +1,1 @@
+"""Change an environment as a transaction, and undo that."""

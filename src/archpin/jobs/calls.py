@@ -1,0 +1,46 @@
+"""The work behind each function of the Python API, from options to plain results."""
+
+from __future__ import annotations
+
+from archpin.errors import ValidationError
+from archpin.events import Progress
+from archpin.jobs import check as checking
+from archpin.jobs import install as installing
+from archpin.jobs import resolve as resolving
+from archpin.jobs import restore as restoring
+from archpin.jobs import results
+from archpin.jobs.change import Observer, after_failure
+from archpin.jobs.options import Options
+from archpin.jobs.results import Checkup, Installation, Resolution, Restoration
+from archpin.jobs.session import Session
+
+
+def resolve(options: Options, progress: Progress) -> Resolution:
+    with Session(options, progress, foreign=True) as session:
+        return results.resolution(resolving.resolve(session))
+
+
+def install(options: Options, progress: Progress) -> Installation:
+    with Session(options, progress) as session:
+        outcome, interpreter = installing.install(session, Observer()), session.targets.interpreter
+    if not outcome.proof.ok:
+        problems = [f"{finding.message} Fix: {finding.fix}" for finding in outcome.proof.findings]
+        raise ValidationError("Validation failed.", [*problems, *after_failure(outcome, interpreter)])
+    return results.installation(outcome, interpreter.prefix)
+
+
+def check(options: Options, progress: Progress, *, static: bool, fix: bool) -> Checkup:
+    with Session(options, progress) as session:
+        if fix:
+            report, outcome = checking.repair(session, Observer(), lambda _: None, static=static)
+        else:
+            report, outcome = checking.check(session, static=static), None
+        return results.checkup(report.proof, session.targets.interpreter.prefix, outcome)
+
+
+def restore(options: Options, progress: Progress, *, discard: bool) -> Restoration:
+    with Session(options, progress) as session:
+        if not discard:
+            return restoring.restore(session)
+        restoring.discard(session)
+        return Restoration([], environment=str(session.targets.interpreter.prefix))

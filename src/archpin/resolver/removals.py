@@ -1,0 +1,89 @@
+"""What a plan makes unneeded, and what it would overwrite.
+
+A package is removed only if it is part of a build that is going, and nothing that stays needs it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from archpin.resolver.model import Package, Plan
+from archpin.resolver.neighbours import Neighbours, family
+
+
+class Clash(NamedTuple):
+    """An installed package that must stay, and a planned one that cannot live beside it."""
+
+    name: str
+    why_it_stays: str
+    planned: Package
+
+    def __str__(self) -> str:
+        return f"{self.why_it_stays}, and {self.planned.name} takes its place"
+
+
+class Removals(NamedTuple):
+    names: tuple[str, ...]
+    clashes: list[Clash]
+
+
+def removals(plan: Plan, neighbours: Neighbours) -> Removals:
+    request, installed = plan.request, neighbours.installed
+    if request.no_deps and not request.locked:
+        return Removals((), [])
+    others = {name for name, each in installed.items() if name not in plan.by_name and each.local}
+    replaced = {package.name for package in plan.changes if package.name in installed}
+
+    def unneeded(going: set[str]) -> tuple[set[str], dict[str, str]]:
+        candidates = ((going | neighbours.brought_by(replaced | going)) & others) - request.held
+        users = _users(candidates, plan, neighbours)
+        return candidates - users.keys(), users
+
+    names, users = unneeded(set())
+    if rivals := _rivals(others - names, plan, neighbours):
+        names, users = unneeded(set(rivals))
+    clashes = [
+        Clash(
+            name,
+            f"{users[name]} needs {name}" if name in users else f"{name} {installed[name].standing}",
+            planned,
+        )
+        for name, planned in sorted(rivals.items())
+        if name not in names and not planned.installed
+    ]
+    return Removals(tuple(sorted(names)), clashes)
+
+
+def _rivals(names: set[str], plan: Plan, neighbours: Neighbours) -> dict[str, Package]:
+    """The editions for another CUDA major that cannot stay beside a planned package, with that package."""
+    by_family = {family(name): package for name, package in plan.by_name.items()}
+    jax = plan.by_name.get("jax")
+    rivals = {}
+    for name in names:
+        planned = by_family.get(family(name))
+        if name.startswith("jax-cuda") and (planned or (jax and jax.release.build)):  # JAX can load only one.
+            rivals[name] = planned or plan.by_name["jax"]
+        elif planned and neighbours.overwrites(planned, name):
+            rivals[name] = planned
+    return rivals
+
+
+def _users(candidates: set[str], plan: Plan, neighbours: Neighbours) -> dict[str, str]:
+    """For each of `candidates` that is still needed, the staying package that it is needed for."""
+    if not candidates:
+        return {}
+    changed = {package.name: package for package in plan.changes}
+    users = {}
+    pending = [(name, name) for name in sorted((neighbours.installed.keys() | changed.keys()) - candidates)]
+    while pending:
+        name, user = pending.pop()
+        needs = (
+            neighbours.required_by(changed[name])
+            if name in changed
+            else neighbours.may_need(name, candidates)
+        )
+        for need in sorted(needs & candidates):
+            if need not in users:
+                users[need] = user
+                pending.append((need, user))
+    return users
