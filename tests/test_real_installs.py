@@ -3,12 +3,15 @@
 import os
 import re
 import shutil
+import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from tests.support.running import UV, Venv, python, succeed
+from tests.support.running import ARCHPIN, UV, Venv, python, succeed
 from tests.support.wheels import library, wheel
 
 pytestmark = pytest.mark.slow
@@ -62,6 +65,62 @@ def test_check_repairs_a_p100(archpin, env, broken):
     assert [
         name for name in env.versions if name.startswith(("nvidia", "cuda")) and not name.endswith("cu12")
     ] == []
+
+
+def test_a_repair_that_is_killed_at_any_moment_ends_whole(archpin, env):
+    """Each kill is followed by a command that has nothing to do with torch."""
+    env.uv("install", "torch==2.14.1", "torchvision==0.29.1", "tqdm")
+    line = f"check --fix --static --gpu P100 --python {env}"
+    version = "import torch, torchvision; print(torch.__version__)"
+
+    def digest():
+        return succeed(
+            "sh",
+            "-c",
+            "find . -type f ! -path '*/.archpin/*' ! -name '*.pyc' -print0 | sort -z | xargs -0 cksum",
+            cwd=env.path,
+        ).out
+
+    before = digest()
+    # While downloading, linking, unlinking, moving in, and dropping what can be fetched again.
+    for when in (3.0, "work/old/2000", "!../torch/nn", "../torch/lib", "1/change.json"):
+        with subprocess.Popen([*ARCHPIN, *line.split()], start_new_session=True) as child:
+            if isinstance(when, float):
+                time.sleep(when)
+            else:
+                for step in ("!../torch/lib", when) if when == "../torch/lib" else (when,):
+                    path = os.path.normpath(env.site / ".archpin" / step.lstrip("!"))
+                    while child.poll() is None and os.path.exists(path) == step.startswith("!"):
+                        time.sleep(0.001)
+            os.killpg(child.pid, signal.SIGKILL)
+        assert archpin(f"install tqdm --python {env}").code == 0
+        assert succeed(env.python, "-c", version).out.startswith(
+            "2.7.1" if when == "1/change.json" else "2.14.1"
+        )
+    ran = archpin(f"install six --python {env} --format json")
+    assert ran.json["undo_bytes"] < 300e6
+    assert archpin(f"restore --python {env}").code == archpin(f"restore --python {env}").code == 0
+    assert digest() == before
+
+
+def test_archpin_survives_a_requirements_file_from_2022(tmp_path):
+    env = Venv(tmp_path / "env", python("3.11"))
+    env.uv("install", ROOT)
+    own = env.path / "bin/archpin"
+    succeed(
+        own,
+        "install",
+        "requests==2.28.1",
+        "urllib3==1.26.12",
+        "packaging==23.2",
+        "pip==22.3",
+        "pynvml==11.4.1",
+    )
+    succeed(own, "install", "nvidia-ml-py3", "--installer", "pip")
+    assert "2.7.1" in succeed(own, "resolve", "torch", "--gpu", "P100").out
+    succeed(own, "detect")
+    program = "import requests, archpin; archpin.install('six'); print(requests.__version__)"
+    assert succeed(env.python, "-c", program).out == "2.28.1\n"
 
 
 def test_check_reproduces_tritons_abort_on_a_titan_xp(archpin, tmp_path):
