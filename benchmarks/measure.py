@@ -23,7 +23,12 @@ def clean_environment(**more):
     kept = {
         name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "UV_", "ARCHPIN_"))
     }
-    own = {"PIP_CONFIG_FILE": os.devnull, "PIP_DISABLE_PIP_VERSION_CHECK": "1", "UV_NO_CONFIG": "1"}
+    own = {
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "UV_NO_CONFIG": "1",
+        "UV_PYTHON_DOWNLOADS": "never",
+    }
     return kept | own | {"ARCHPIN_TORCH_INDEX": "off", "ARCHPIN_JAX_INDEX": "off"} | more
 
 

@@ -83,6 +83,7 @@ class Bench:
             [*PIP, "--python", "env", "install", TORCH],
             [*UV, "pip", "install", TORCH, "--python", "env"],
         )
+        # uv alone has no lock, staging or undo, so the ratio bounds what the transaction costs.
         self.compare("install torch", {"archpin": own, "uv": uv}, self.new_environment)
         if self.with_pip:
             self.compare(

@@ -47,7 +47,7 @@ def test_documented_commands_run(page, archpin, vendors, monkeypatch):
         env.uv("uninstall", "triton")
     for words in commands(page):
         ran = archpin("", *words, *WITHOUT_TRAINING.get(words[0], []))
-        assert ran.code == (1 if (page.name, words) == ("errors.md", ["check"]) else 0), (words, ran.text)
+        assert ran.code == int(words in (["check"], ["check", "--fix", "--dry-run"])), (words, ran.text)
 
 
 def test_the_api_example_runs(monkeypatch, capsys):

@@ -97,7 +97,9 @@ class Builder:
         ]
         arguments += children.build_options
         children.pip(
-            [*arguments, "--report", str(report), url], f"to get the metadata of {shown}", anywhere=True
+            [*arguments, "--report", str(report), url],
+            f"to get the metadata of {shown}",
+            anywhere=children.build_isolation,
         )
         item = json.loads(report.read_bytes())["install"][0]
         fields = {
