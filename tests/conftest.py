@@ -12,6 +12,7 @@ from archpin.cli.main import main
 from tests.support import world
 from tests.support.running import ARCHPIN, Ran, Venv, require, spawn
 from tests.support.server import Index
+from tests.support.wheels import wheel
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, max_examples=60, deadline=None, database=None
@@ -61,6 +62,7 @@ def clean_slate(request, tmp_path, monkeypatch):
             "PIP_CACHE_DIR": tmp_path / "pip-cache",
             "UV_CACHE_DIR": tmp_path / "uv-cache",
         }
+    monkeypatch.setattr("archpin.secrets._known", {})
     for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
     (tmp_path / "work").mkdir()
@@ -73,6 +75,19 @@ def vendors(index, monkeypatch):
     monkeypatch.setenv("ARCHPIN_TORCH_INDEX", index.torch)
     monkeypatch.setenv("ARCHPIN_JAX_INDEX", index.jax)
     return index
+
+
+@pytest.fixture
+def corp(index, monkeypatch, tmp_path):
+    """A private index with corp 1.0, while the main one has corp 99.0. uv's files are read."""
+    private = Index()
+    private.add(wheel("corp", "1.0"))
+    index.add(wheel("corp", "99.0"))
+    monkeypatch.delenv("UV_NO_CONFIG")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "user"))
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "system"))
+    yield private
+    private.stop()
 
 
 @pytest.fixture

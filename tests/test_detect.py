@@ -175,6 +175,56 @@ def test_saved_output_of_nvidia_smi_and_srun(text, expected):
     assert [(dotted(machine.gpus[0].capability), machine.driver.version) for machine in machines] == expected
 
 
+TABLE = OLD_TABLE.splitlines()
+OTHER = (
+    OLD_TABLE.replace("470.82.01", "535.104.05")
+    .replace("Tesla V100-SXM2...", "Tesla T4          ")
+    .splitlines()
+)
+CSV = "name, compute_cap, driver_version\nNVIDIA A100-PCIE-40GB, 8.0, 550.54.15\n"
+V100, T4, A100 = ("7.0", "470.82.01"), ("7.5", "535.104.05"), ("8.0", "550.54.15")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("".join(f"0: {one}\n1: {two}\n" for one, two in zip(TABLE, OTHER, strict=True)), [V100, T4]),
+        (OLD_TABLE + CSV, [V100, A100]),
+        (
+            CSV + OLD_TABLE + '{"gpus": [{"name": "T4", "capability": "7.5"}], "driver": "535.104.05"}',
+            [V100, T4, A100],
+        ),
+        (CSV.replace("driver_version", "driver"), [A100]),
+        ("Model;Driver Version;Compute Capability\nA100;550.54.15;8.0\n", [A100]),
+        ("GPU 0: Tesla K40c (UUID: GPU-1)\nDriver Version: 470.82.01\n", [("3.5", "470.82.01")]),
+    ],
+)
+def test_a_profile_is_read_whole(text, expected):
+    machines = profiles.parse(text, "node.txt", "node")
+    found = [(dotted(gpu.capability), machine.driver.version) for machine in machines for gpu in machine.gpus]
+    assert sorted(found) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        OLD_TABLE + "and one Tesla P100\n",
+        OLD_TABLE + "|   1  Tesla P100   ERR!  | 00000000:00:05.0 Off |   0 |\n",
+        OLD_TABLE + OTHER[0],
+        CSV + "P100\n",
+        CSV.replace("driver_version", "driver branch"),
+        '{"gpus": [{"name": "T4", "capability": "7.5"}], "driver_version": "470"}',
+    ],
+)
+def test_what_looks_like_a_gpu_or_a_driver_is_never_skipped(text):
+    with pytest.raises(UsageError, match=r"node\.txt"):
+        profiles.parse(text, "node.txt", "node")
+
+
+def test_a_repeated_name_is_a_second_card(resolve):
+    assert resolve("tqdm --gpu 'RTX 5090,RTX 5090'").json["machines"][0].startswith("2 x ")
+
+
 def test_a_broken_row_does_not_lose_its_driver_silently():
     with pytest.raises(UsageError, match="fewer columns"):
         profiles.parse(

@@ -2,6 +2,7 @@
 
 import errno
 import gzip
+import io
 import json
 import os
 import subprocess
@@ -291,6 +292,56 @@ def test_credentials_go_to_their_own_host_and_nowhere_else(
     assert "s3cr3t" not in repr(runs) + repr(commands) + stored.decode("latin-1")
     assert other.log
     assert not [headers for _, headers in other.log if "Authorization" in headers]
+
+
+def test_a_damaged_local_wheel_is_bad_input_and_a_rare_compression_is_read(archpin):
+    name, data = wheel("odd-cuda", "1.0", files={"odd/k.so": library("60")})
+    Path(name).write_bytes(data[:-40])
+    assert archpin(f"inspect {name}").code == 2
+    for method in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+        with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(name, "w", method) as archive:
+            for member in source.namelist():
+                archive.writestr(member, source.read(member))
+        assert archpin(f"inspect {name} --format json --no-cache").json["targets"] == ["sm_60"]
+
+
+@pytest.mark.parametrize("redirection", [">&-", "--format json > /dev/full"])
+def test_an_output_that_cannot_be_written(redirection):
+    ran = spawn("sh", "-c", f'"$@" resolve tqdm {redirection}', "sh", *ARCHPIN)
+    assert (ran.code, ran.err.startswith("error: "), "Traceback" in ran.err) == (1, True, False)
+
+
+def test_a_malformed_redirect_or_password(resolve, index):
+    index.fail(PAGE, lambda handler: handler.send(302, Location="http://[oops/"))
+    assert "not a valid URL" in resolve(ASK).err
+    url = index.url.replace("//", "//me:s3c/r3t@") + "/r.txt"
+    Path("r.txt").write_text(f"-r {url}\n")
+    for ran in (resolve(f"-r {url}"), resolve("-r r.txt")):
+        assert (ran.code, "s3c" in ran.text, "r3t" in ran.text) == (2, False, False)
+
+
+def test_writing_keeps_a_files_owner_and_kind(archpin):
+    os.mkfifo("pipe")
+    with subprocess.Popen(["cat", "pipe"], stdout=subprocess.PIPE) as reader:
+        assert archpin("detect -o pipe").code == 0
+        assert (b"gpus" in reader.stdout.read(), Path("pipe").is_fifo()) == (True, True)
+    for name in ("own.txt", "linked.txt"):
+        Path(name).write_text("torch\n")
+    os.link("linked.txt", "twin.txt")
+    owner = 1234 if os.geteuid() == 0 else os.geteuid()
+    os.chown("own.txt", owner, -1)
+    Path("own.txt").chmod(0o640)
+    assert archpin("pin own.txt linked.txt --gpu P100").code == 0
+    assert (Path("own.txt").stat().st_uid, Path("own.txt").stat().st_mode & 0o777) == (owner, 0o640)
+    assert Path("twin.txt").read_text() == Path("own.txt").read_text() != "torch\n"
+
+
+@pytest.mark.parametrize(
+    "text", ["# pip needs --hash here\ntqdm\n", f"numpy\ntqdm==1 --hash=sha256:{'0' * 64}\n"]
+)
+def test_lock_overwrites_only_a_lock(archpin, text):
+    Path("mine.txt").write_text(text)
+    assert (archpin("lock tqdm -o mine.txt").code, Path("mine.txt").read_text()) == (2, text)
 
 
 def test_a_path_in_a_wheels_metadata_is_not_built(resolve, index):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from archpin import toml
 from archpin.errors import UsageError
-from archpin.requirements import edit_toml, edit_txt
+from archpin.requirements import edit_txt, toml_edits
 from archpin.requirements.lines import parse_line, split_lines
 from tests.support.running import UV, Venv, succeed
 from tests.support.wheels import source_files, wheel
@@ -211,7 +211,7 @@ def test_uv_sync_follows_a_pinned_pyproject(archpin, vendors, env, text, extra, 
     for gpu, expected in (("P100", old), ("5090", new)):
         pin_twice(archpin, "pyproject.toml", gpu)
         pinned = Path("pyproject.toml").read_text()
-        assert edit_toml.unpin(toml.loads(pinned)) == toml.loads(original)
+        assert toml_edits.unpin(toml.loads(pinned)) == toml.loads(original)
         assert all(line[line.index("#") :] in pinned for line in original.splitlines() if "#" in line)
         succeed(UV[0], "sync", "--python", env.python, *extra, env=variables)
         expect(env.versions, expected)

@@ -16,9 +16,9 @@ from archpin import libraries
 from archpin.compat.hardware import Machine
 from archpin.errors import UsageError
 from archpin.events import Event, Progress, silent
-from archpin.index.options import PipOptions
 from archpin.jobs.options import Options
 from archpin.jobs.results import Changes, Checkup, Installation, Resolution, Restoration
+from archpin.settings.options import PipOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -61,6 +61,8 @@ class Settings(TypedDict, total=False):
     cache_dir: StrPath
     no_cache: bool
     offline: bool
+    exclude_newer: str
+    keyring_provider: str
     pre: bool
     no_deps: bool
     relax: bool
@@ -100,8 +102,10 @@ def install(
     **settings: Unpack[Settings],
 ) -> Installation:
     """Install into this environment, or that of `python` or `venv`. Failed validation raises."""
-    options = _options(settings, requirements=requirements, upgrade=upgrade, installer=installer)
-    options = replace(options, no_validate=not validate, dry_run=dry_run, keep_failed=keep_failed)
+    options = _options(
+        settings, requirements=requirements, upgrade=upgrade, dry_run=dry_run, installer=installer
+    )
+    options = replace(options, no_validate=not validate, keep_failed=keep_failed)
     if venv:
         options = replace(options, venv=str(venv), python=options.python if "python" in settings else None)
     done: Installation = _change("install", options, progress)
@@ -144,8 +148,8 @@ def _call(function: str, options: Options, progress: Progress, *, changes: bool 
 
 def _change(function: str, options: Options, progress: Progress, **own: Any) -> Any:
     """Make the call, and warn if it replaces packages that this process has imported."""
-    imported = _imported() if not options.dry_run else set()
-    result: Changes = _call(function, options, progress, changes=not options.dry_run, **own)
+    imported = _imported() if not options.pip.dry_run else set()
+    result: Changes = _call(function, options, progress, changes=not options.pip.dry_run, **own)
     importlib.invalidate_caches()
     names = (*result.changed, *result.removed)
     loaded = [name for name in names if name in imported]
@@ -184,5 +188,7 @@ def _options(settings: Settings, **own: Any) -> Options:
             values[name] = list(map(str, value if isinstance(value, list | tuple) else [value]))
         elif value is not None:
             values[name] = value if isinstance(value, bool) else str(value)
-    pip = {each.name: values.pop(each.name) for each in fields(PipOptions) if each.name in values}
-    return Options(**values, **own, pip=PipOptions(**pip))
+    values |= own
+    # A switch that is off leaves the choice to pip's and uv's settings.
+    given = {each.name: values.pop(each.name) for each in fields(PipOptions) if each.name in values}
+    return Options(**values, pip=PipOptions(**{name: value for name, value in given.items() if value}))

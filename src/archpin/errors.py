@@ -2,23 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 
-_USERINFO = re.compile(r"(?<=://)[^/\s]*@")
-_SECRET_QUERY = re.compile(
-    r"(?i)([?&][\w.-]*(?:token|signature|sig|key|password|secret|credential)=)[^&\s#'\"]+"
-)
-
-
-def redact(text: str) -> str:
-    """Hide the credentials of every URL in `text`."""
-    return _SECRET_QUERY.sub(r"\1****", _USERINFO.sub("****@", text))
-
-
-def redact_broken(url: str) -> str:
-    """Hide all up to the last `@`. A password that breaks a URL's syntax also defeats `redact`."""
-    return re.sub(r"(?<=://).*@", "****@", url)
+from archpin.secrets import redact
 
 
 class ArchpinError(Exception):

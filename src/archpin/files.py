@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import codecs
+import errno
+import hashlib
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+import stat
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,6 +59,14 @@ def read_toml(path: Path) -> dict[str, Any]:
     return data
 
 
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while chunk := stream.read(limits.MIB):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a temporary path that takes the place of `path` if the block succeeds."""
@@ -64,18 +75,61 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
         yield temporary
-        if path.exists():
-            shutil.copymode(path, temporary)
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
 def write_all(contents: Mapping[Path, bytes]) -> None:
-    """Replace these files. None is touched until all are on disk."""
+    """Replace these files. None is touched until all are on disk, and each keeps its owner, mode and kind."""
     with ExitStack() as stack:
-        for path, data in contents.items():
-            with stack.enter_context(replacing(path)).open("wb") as stream:
-                stream.write(data)
-                stream.flush()
-                os.fsync(stream.fileno())
+        steps = [stack.enter_context(_prepared(path, data)) for path, data in contents.items()]
+        for step in steps:
+            step()
+
+
+@contextmanager
+def _prepared(path: Path, data: bytes) -> Iterator[Callable[[], object]]:
+    """Gives the last step of writing a file: a rename, or a plain write where a rename would change what it is."""
+    status = path.stat() if path.exists() else None
+    if status and not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+    real = Path(os.path.realpath(path))
+    temporary = real.with_name(f".{os.urandom(6).hex()}.tmp")
+
+    def in_place() -> None:
+        path.write_bytes(data)
+
+    def rename() -> None:
+        try:
+            os.replace(temporary, real)
+        except OSError as error:
+            if error.errno != errno.EBUSY:  # A single file that is mounted into a container.
+                raise
+            in_place()
+
+    if status and (
+        not stat.S_ISREG(status.st_mode) or status.st_nlink > 1 or not os.access(real.parent, os.W_OK)
+    ):
+        yield in_place
+        return
+    real.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with temporary.open("wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        yield rename if not status or _made_like(temporary, real, status) else in_place
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _made_like(new: Path, old: Path, status: os.stat_result) -> bool:
+    try:
+        if ((own := new.stat()).st_uid, own.st_gid) != (status.st_uid, status.st_gid):
+            os.chown(new, status.st_uid, status.st_gid)
+        shutil.copystat(old, new)
+    except PermissionError:
+        return False
+    os.utime(new)
+    return True

@@ -14,11 +14,23 @@ from pathlib import Path
 _ESCAPES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 
 
-def run(command: Sequence[str], variables: Mapping[str, str], folder: Path, *, show: bool) -> tuple[int, str]:
+def run(
+    command: Sequence[str],
+    variables: Mapping[str, str],
+    folder: Path,
+    descriptors: Sequence[int],
+    *,
+    show: bool,
+) -> tuple[int, str]:
     """Gives its exit code and its standard error. With `show`, it also draws on the terminal as it goes."""
     if not show or sys.platform == "win32":
         done = subprocess.run(
-            command, env=variables, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True
+            command,
+            env=variables,
+            cwd=folder,
+            pass_fds=descriptors,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
         )
         return done.returncode, done.stderr.decode(errors="replace")
     import fcntl
@@ -32,7 +44,7 @@ def run(command: Sequence[str], variables: Mapping[str, str], folder: Path, *, s
     with (
         open(ours, "rb", buffering=0) as screen,
         subprocess.Popen(
-            command, env=variables, cwd=folder, stdin=quiet, stdout=quiet, stderr=theirs
+            command, env=variables, cwd=folder, pass_fds=descriptors, stdin=quiet, stdout=quiet, stderr=theirs
         ) as child,
     ):
         os.close(theirs)

@@ -155,12 +155,13 @@ class Handler(BaseHTTPRequestHandler):
             files = [
                 {
                     "filename": row["path"].rpartition("/")[2],
-                    "url": "../.." + quote(row["path"]),
+                    "url": row.get("host", "../..") + quote(row["path"]),
                     "hashes": {"sha256": row["sha256"]} if index.hashes else {},
                     "size": row["size"],
                     "core-metadata": index.sidecars and row["path"].endswith(".whl"),
                     "yanked": row.get("yanked", False),
                     "requires-python": row.get("python"),
+                    **({"upload-time": row["time"]} if "time" in row else {}),
                 }
                 for row in rows
             ]
@@ -169,6 +170,7 @@ class Handler(BaseHTTPRequestHandler):
             links = (
                 f'<a href="{row.get("host", "")}{quote(row["path"])}{"#sha256=" + row["sha256"] if index.hashes else ""}"'
                 + (f' data-requires-python="{html.escape(row["python"])}"' if "python" in row else "")
+                + (f' data-upload-time="{row["time"]}"' if "time" in row else "")
                 + (' data-yanked=""' if row.get("yanked") else "")
                 + (' data-core-metadata="true"' if index.sidecars and row["path"].endswith(".whl") else "")
                 + f">{row['path'].rpartition('/')[2]}</a><br/>"

@@ -96,10 +96,12 @@ def source_files(name, version, requires=()):
     return {"pyproject.toml": system, "backend.py": backend}
 
 
-def project(folder, name, version, requires=()):
-    """Write such a project to a folder."""
+def project(folder, name, version, requires=(), tables=None):
+    """Write such a project to a folder. With `tables`, its pyproject.toml has a [project] table, and those."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     for path, text in source_files(name, version, requires).items():
+        if tables is not None and path == "pyproject.toml":
+            text += f'[project]\nname = "{name}"\nversion = "{version}"\ndependencies = {list(requires)}\n{tables}'
         Path(folder, path).write_text(text)
     return Path(folder).absolute()
 

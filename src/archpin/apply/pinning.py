@@ -17,17 +17,25 @@ def pin_all(packages: Iterable[Package], client: Client) -> list[Pinned]:
     """A file whose index gives no hash is downloaded for one."""
 
     def pin(package: Package) -> Pinned:
-        file = package.file
-        if file is None:
-            assert package.link
-            url = urls.public(package.link.url).partition("#")[0]
-            path = urls.local_path(url)
-            if package.link.is_vcs or (path and path.is_dir()):
-                return Pinned(package, url, None)
-            file = File.at(url, package.version, package.link.fragment("sha256"))
-        return Pinned(package, file.url, file.sha256 or client.download(file).sha256)
+        if file := file_of(package):
+            return Pinned(package, client.url_of(file), file.sha256 or client.download(file).sha256)
+        assert package.link
+        return Pinned(package, urls.address(package.link.url), None)
 
     return concurrently(pin, packages)
+
+
+def file_of(package: Package) -> File | None:
+    """Its wheel or sdist. None for a folder or a VCS link."""
+    link = package.link
+    if package.file or not link:
+        return package.file
+    path = urls.local_path(url := urls.address(link.url))
+    return (
+        None
+        if link.is_vcs or (path and path.is_dir())
+        else File.at(url, package.version, link.fragment("sha256"))
+    )
 
 
 def needs_own_url(package: Package) -> bool:

@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterator, Mapping
 
 from archpin.apply.pinning import needs_own_url, vendor_pages
-from archpin.index import urls
-from archpin.index.config import jax_line, torch_line
 from archpin.index.settings import IndexSettings
 from archpin.requirements.pins import Pin, Pins
 from archpin.resolver.candidates import is_exact
 from archpin.resolver.model import Package, Plan
-from archpin.stacks import jax, rules
+from archpin.settings.vendor_lines import jax_line, torch_line
+from archpin.stacks import jax, rules, torch
 from archpin.wheels.metadata import Metadata
 
 CONSTRAINTS_TITLE = "# Written by `archpin pin`."
@@ -23,17 +22,21 @@ def pins_for(
 ) -> Pins:
     """`metadata` is that of the GPU packages."""
     pins = {
-        each.name: _pin(each, settings, metadata.get(each.name), hashes.get(each.name))
+        each.name: _pin(each, metadata.get(each.name), hashes.get(each.name))
         for each in plan.packages
         if not each.link
     }
-    for_lines: dict[str, Pin | None] = {name: pin for name, pin in pins.items() if plan.by_name[name].is_gpu}
+    for_lines: dict[str, Pin | None] = {
+        name: pin for name, pin in pins.items() if needs_pin(plan.by_name[name])
+    }
     for wanted in plan.request.requirements:
         if wanted.name not in plan.by_name:  # Corrected to another major, or dropped by --relax.
             other = plan.other_edition(wanted.name)
             for_lines[wanted.name] = pins.get(other.name) if other else None
     essential = [
-        pins[name] for name in pins if plan.by_name[name].is_gpu and _is_essential(plan.by_name[name], plan)
+        pins[name]
+        for name in pins
+        if needs_pin(plan.by_name[name]) and _is_essential(plan.by_name[name], plan)
     ]
     mirror = settings.torch_index and re.sub(r"/(nightly|test)$", "", settings.torch_index)
     bounds = (re.search(r">=?\s*3\.(\d+)", metadata[pin.name].requires_python) for pin in essential)
@@ -46,11 +49,19 @@ def pins_for(
         is_stale=lambda url: bool(url and (torch_line(url, mirror) or jax_line(url, settings.jax_page))),
         selects_build=lambda name, extra: name == "jax" and bool(jax.CUDA_EXTRA.fullmatch(extra)),
         system=plan.request.python.system,
+        needs={
+            name: [need.name for need in needs if not need.optional] for name, needs in plan.needs.items()
+        },
         oldest_python=max((int(bound[1]) for bound in bounds if bound), default=0),
     )
 
 
-def _pin(package: Package, settings: IndexSettings, metadata: Metadata | None, sha256: str | None) -> Pin:
+def needs_pin(package: Package) -> bool:
+    """What comes from a vendor's index does too, since the line for that index is switched off."""
+    return package.is_gpu or bool(package.file and package.file.vendor)
+
+
+def _pin(package: Package, metadata: Metadata | None, sha256: str | None) -> Pin:
     file, name = package.file, package.name
     chosen = (rules.stack_of(name).extras(package.release, metadata) if metadata else None) or []
     # pip before 23.3 takes an extra only as its metadata spells it.
@@ -66,9 +77,11 @@ def _pin(package: Package, settings: IndexSettings, metadata: Metadata | None, s
     )
     if not (file and file.vendor):
         return pin
-    if name == "jaxlib":
+    if not file.source.endswith(f"/{name}/"):
         return pin._replace(index_url=file.source, flat=True)
-    index = "/".join(filter(None, [urls.public(settings.torch_index or ""), package.release.build]))
+    index = file.source.removesuffix(f"/{name}/")
+    if name in torch.FAMILY:  # Its page lists every variant.
+        index = "/".join(filter(None, [index, package.release.build]))
     return pin._replace(index_url=index, url=file.url if needs_own_url(package) else "")
 
 

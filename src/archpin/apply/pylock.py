@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -101,6 +101,15 @@ class Lock:
     @property
     def versions(self) -> dict[str, Version]:
         return {package.name: package.version for package in self._lock.packages if package.version}
+
+    @property
+    def files(self) -> Iterator[tuple[str, Version, str, str]]:
+        """The name, version, file name and sha256 of each file."""
+        for package in self._lock.packages:
+            for each in (*(package.wheels or ()), package.sdist, package.archive):
+                if each and package.version and "sha256" in each.hashes:
+                    filename = getattr(each, "filename", None) or urls.file_name(self._url(each))
+                    yield package.name, package.version, filename, each.hashes["sha256"]
 
     @property
     def commits(self) -> dict[str, Link]:

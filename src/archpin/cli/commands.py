@@ -16,11 +16,11 @@ from archpin.compat.hardware import seats, sm
 from archpin.compat.toolkits import dotted, lowest_driver
 from archpin.errors import FetchError, UsageError
 from archpin.files import decode, write_all
-from archpin.index.options import PipOptions
 from archpin.jobs import results
 from archpin.jobs.options import Options
 from archpin.jobs.session import Session
 from archpin.resolver.model import Plan
+from archpin.settings.options import PipOptions
 
 if TYPE_CHECKING:
     from archpin.jobs.lock import Output

@@ -48,8 +48,11 @@ def main(arguments: list[str]) -> int:
 
 
 def _fail(error: ArchpinError, terminal: Terminal) -> int:
-    terminal.error([f"error: {error.message}", *error.hints])
-    terminal.data({"ok": False, "error": error.message, "hints": error.hints, "exit_code": error.exit_code})
+    with contextlib.suppress(OSError):  # The failure may be that nothing can be written.
+        terminal.error([f"error: {error.message}", *error.hints])
+        terminal.data(
+            {"ok": False, "error": error.message, "hints": error.hints, "exit_code": error.exit_code}
+        )
     return error.exit_code
 
 
@@ -100,10 +103,14 @@ def run() -> NoReturn:
 
     gc.disable()  # Little here makes cycles, and collecting walks every parsed index page again and again.
     interrupt_on_signals()
+    if sys.stderr is None:
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    if sys.stdout is None:
+        print("error: Standard output is closed.", file=sys.stderr)
+        sys.exit(1)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     code = main(sys.argv[1:])
-    try:
+    with contextlib.suppress(OSError):
         sys.stdout.flush()
-    finally:
-        os._exit(code)  # Prefetching threads may still be waiting on a server.
+    os._exit(code)  # Prefetching threads may still be waiting on a server.

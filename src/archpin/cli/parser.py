@@ -19,22 +19,16 @@ _REFUSED = {
         "--src",
     ): "Make a virtual environment and pass it with --python.",
     ("--ignore-installed", "-I"): "Use --force-reinstall.",
-    ("--upgrade-strategy",): "-U upgrades what you name. --upgrade-package adds a dependency to that.",
     ("--report",): "Use --format json.",
     (
-        "--config-settings",
-        "-C",
-        "--build-constraint",
         "--use-pep517",
         "--check-build-dependencies",
     ): "Build the wheel with pip first, and install that.",
     ("--implementation", "--abi"): "Use --python-version, such as 3.14t, and --platform.",
-    ("--keyring-provider",): "Put the credentials in netrc or in the index URL.",
     ("--progress-bar",): "Progress is drawn only on a terminal. -q silences it.",
     (
         "--ignore-requires-python",
         "--isolated",
-        "--uploaded-prior-to",
         "--use-feature",
         "--use-deprecated",
         "--log",
@@ -72,6 +66,11 @@ def _switch(group: Any, *names: str, help: str, **settings: Any) -> None:
 
 def _many(group: Any, *names: str, metavar: str, help: str, **settings: Any) -> None:
     group.add_argument(*names, action="append", default=[], metavar=metavar, help=help, **settings)
+
+
+def _start_of_day(text: str) -> str:
+    """pip takes a date for the start of that day, and uv for its end."""
+    return f"{text}T00:00" if len(text) == len("2023-06-30") else text
 
 
 def _requests(parser: Parser) -> None:
@@ -113,10 +112,25 @@ def _choices(group: Any) -> None:
         help="the same for one package",
     )
     _switch(group, "--pre", help="allow pre-releases")
+    _many(group, "--all-releases", metavar="NAMES", help="allow pre-releases of these, or :all:")
+    _many(group, "--only-final", metavar="NAMES", help="allow no pre-release of these, or :all:")
+    group.add_argument(
+        "--exclude-newer",
+        metavar="DATE",
+        help='take only what was published by then: 2023-06-30, or "7 days"',
+    )
+    group.add_argument(
+        "--uploaded-prior-to", dest="exclude_newer", type=_start_of_day, help=argparse.SUPPRESS
+    )
+    group.add_argument(
+        "--upgrade-strategy", choices=["only-if-needed", "eager"], help="whether -U takes in dependencies"
+    )
     _many(group, "--only-binary", metavar="NAMES", help="use no sdist for these, or :all:")
     _many(group, "--no-binary", metavar="NAMES", help="use no wheel for these, or :all:")
     _switch(group, "--prefer-binary", help="prefer an older wheel to a newer sdist")
     _switch(group, "--no-build-isolation", help="build with the packages that are installed")
+    _many(group, "-C", "--config-settings", metavar="KEY=VALUE", help="for the build backend")
+    _many(group, "--build-constraint", metavar="FILE", help="limit the versions that builds use")
     _switch(group, "--relax", help="move the versions of GPU packages too, as little as it can")
     _switch(group, "--allow-unsupported", help="go on below a package's stated GPU floor")
 
@@ -160,6 +174,11 @@ def _indexes(parser: Parser) -> None:
     _many(group, "--trusted-host", metavar="HOST", help="do not verify this host's certificate")
     group.add_argument("--cert", metavar="FILE", help="the certificates to trust")
     group.add_argument("--client-cert", metavar="FILE", help="a client certificate with its key")
+    group.add_argument(
+        "--keyring-provider",
+        choices=["disabled", "subprocess", "import", "auto"],
+        help="any but disabled asks the keyring command",
+    )
     group.add_argument("--proxy", metavar="URL", help="an HTTP proxy")
     group.add_argument(
         "--timeout",

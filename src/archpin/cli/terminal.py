@@ -10,8 +10,8 @@ import threading
 from collections.abc import Iterable
 from typing import TextIO
 
-from archpin.errors import redact
 from archpin.events import Event
+from archpin.secrets import redact
 
 #: Names and reasons come from indexes, so they must not be able to steer the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import html
 import itertools
-from collections.abc import Sequence
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+from urllib.parse import urlsplit
 
+from archpin import secrets
 from archpin.apply import pylock
-from archpin.apply.pinning import requirement_for
+from archpin.apply.pinning import file_of, requirement_for
 from archpin.apply.pylock import Pinned
 from archpin.children import Children
 from archpin.events import Event
+from archpin.index import urls
 from archpin.index.client import Client
+from archpin.index.credentials import Login
 from archpin.index.pages import File
 from archpin.resolver.model import Package
+from archpin.target.installed import Installed, record_hash
 from archpin.tasks import concurrently
 
 
@@ -28,77 +35,138 @@ class Installer(Protocol):
 @dataclass(frozen=True)
 class Uv:
     children: Children
-    #: None leaves the choice to the installer.
-    compile_bytecode: bool | None = None
     #: Whether the installer may draw its own progress on the terminal.
     show: bool = False
 
     def install(self, pinned: Sequence[Pinned], stage: Path) -> None:
-        # uv downloads and unpacks in one pass, so it gets URLs unless a file is here already.
-        client = self.children.client
+        children, client = self.children, self.children.client
+        # uv downloads and unpacks in one pass, so it gets URLs wherever it can be trusted with them.
+        logins = _login_for_each_host(pinned, client)
+        own = [each for each in pinned if secrets.holds_secret(each.url) or _host(each.url) not in logins]
+        _download(filter(None, (file_of(each.package) for each in own)), client)
         located = [
-            each._replace(url=path.as_uri()) if (path := _on_disk(each.package, client)) else each
-            for each in pinned
+            _on_disk(each, client) if each in own or not each.package.link else each for each in pinned
         ]
-        lock = self.children.scratch_file("pylock.toml", pylock.render(located, None, {}))
-        arguments = ["pip", "install", "--preview-features", "pylock", "--no-deps", "-r", str(lock)]
-        arguments += ["--prefix", str(stage)]
-        arguments += self.children.build_options + self.children.uv_sources
-        if self.compile_bytecode:
-            arguments.append("--compile-bytecode")
-        self.children.uv(arguments, "to install the plan", show=self.show)
+        lock = children.scratch_file("pylock.toml", pylock.render(located, None, {}))
+        arguments = [
+            "pip",
+            "install",
+            "--preview-features",
+            "pylock",
+            "--no-deps",
+            "-r",
+            str(lock),
+            "--prefix",
+            str(stage),
+        ]
+        built = [each.package for each in pinned if each.package.needs_build]
+        for package in built:
+            arguments += [
+                f"--config-settings-package={package.name}:{each}"
+                for each in children.config_settings(*_names(package))
+            ]
+            arguments += [f"--no-build-isolation-package={package.name}"] * (
+                not children.is_isolated(*_names(package))
+            )
+        children.uv(
+            arguments + ["--compile-bytecode"] * bool(children.options.compile_bytecode),
+            "to install the plan",
+            builds=bool(built),
+            logins={host: login for host, login in logins.items() if login},
+            cache=not any(secrets.holds_secret(each.url) for each in located),
+            show=self.show,
+        )
+
+
+def _host(url: str) -> str:
+    return urlsplit(url).hostname or ""
+
+
+def _login_for_each_host(pinned: Iterable[Pinned], client: Client) -> dict[str, Login | None]:
+    """netrc has one login for a host, whatever the port or path. Hosts that need several are left out."""
+    found = defaultdict(set)
+    for each in pinned:
+        found[_host(each.url)].add(client.credentials.for_url(each.url))
+    return {host: logins.pop() for host, logins in found.items() if len(logins) == 1}
 
 
 @dataclass(frozen=True)
 class Pip:
     children: Children
-    compile_bytecode: bool | None = None
+    #: The wheels whose names state another version than their metadata. pip takes those only by path.
+    misnamed: Collection[str] = ()
 
     def install(self, pinned: Sequence[Pinned], stage: Path) -> None:
-        children = self.children
-        listed = [each.package for each in pinned if not each.package.link]
-        # Through a page of links and not by path, so that `pip freeze` shows versions.
-        anchors = (f'<a href="{html.escape(path.as_uri())}">wheel</a>\n' for path in self._wheels(listed))
-        page = children.scratch_file("links.html", "<!DOCTYPE html>\n" + "".join(anchors))
-        exact = [f"{package.name}==={package.version}" for package in listed]
-        linked = [_checked_link(each) for each in pinned if each.package.link]
-        options = ["--no-deps", "--ignore-installed", "--prefix", str(stage), *children.build_options]
+        children, client = self.children, self.children.client
+        _download(filter(None, (file_of(each.package) for each in pinned)), client)
+        options = ["install", "--no-deps", "--ignore-installed", "--prefix", str(stage)]
         if children.interpreter.python.version < (3, 10):
             options.append("--use-pep517")  # An old pip's `setup.py develop` cannot be staged.
-        if self.compile_bytecode is False:
+        if children.options.compile_bytecode is False:
             options.append("--no-compile")
-        # Links go first: they may fail to build, and their builds need the indexes.
-        for lines, sources in ((linked, []), (exact, ["--no-index", "--find-links", str(page)])):
-            if lines:
-                requirements = children.scratch_file("requirements.txt", "\n".join(lines))
-                children.pip(["install", *options, *sources, "-r", str(requirements)], "to install the plan")
+        groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        wheels: list[Path] = []
+        exact = []
+        for each in (_on_disk(each, client) for each in pinned):
+            package = each.package
+            if package.link or package.needs_build or package.name in self.misnamed:
+                line = requirement_for(each) if package.link else f"{package.name} @ {each.url}"
+                groups[tuple(children.isolation_flags(*_names(package)))].append(
+                    children.pip_line(line, *_names(package))
+                )
+            else:
+                wheels += filter(None, [urls.local_path(each.url)])
+                exact.append(f"{package.name}==={package.version}")
+        # Builds go first, since they may fail.
+        for flags, lines in groups.items():
+            self._install([*options, *flags], lines, builds=True)
+        if exact:
+            client.progress(Event("detail", "pip is unpacking the wheels"))
+            # Through a page of links and not by path, so that `pip freeze` shows versions.
+            anchors = (f'<a href="{html.escape(path.as_uri())}">wheel</a>\n' for path in wheels)
+            page = children.scratch_file("links.html", "<!DOCTYPE html>\n" + "".join(anchors))
+            self._install([*options, "--no-index", "--find-links", str(page)], exact, builds=False)
 
-    def _wheels(self, packages: list[Package]) -> list[Path]:
-        """Download several at once, which pip does not, and build the sdists."""
-        client, files = self.children.client, [package.file for package in packages if package.file]
-        done = itertools.count(1)
-
-        def download(file: File) -> Path:
-            path = client.download(file).path
-            client.progress(Event("detail", f"Downloaded {next(done)} of {len(files)}: {file.filename}"))
-            return path
-
-        paths = concurrently(download, sorted(files, key=lambda file: -(file.size or 0)), 4)
-        if sdists := [str(path) for path in paths if path.suffix != ".whl"]:
-            built = self.children.scratch_file("built", "").parent
-            self.children.pip(
-                ["wheel", "--no-deps", *self.children.build_options, "--wheel-dir", str(built), *sdists],
-                "to build a wheel",
-            )
-            paths += built.glob("*.whl")
-        client.progress(Event("detail", "pip is unpacking the wheels"))
-        return [path for path in paths if path.suffix == ".whl"]
-
-
-def _checked_link(pinned: Pinned) -> str:
-    line = requirement_for(pinned)
-    return f"{line}{'&' if '#' in line else '#'}sha256={pinned.sha256}" if pinned.sha256 else line
+    def _install(self, arguments: list[str], lines: list[str], *, builds: bool) -> None:
+        requirements = self.children.scratch_file("requirements.txt", "\n".join(lines))
+        self.children.pip([*arguments, "-r", str(requirements)], "to install the plan", builds=builds)
 
 
-def _on_disk(package: Package, client: Client) -> Path | None:
-    return client.on_disk(package.file) if package.file and not package.link else None
+def _names(package: Package) -> list[str]:
+    return [package.name, package.link.url] if package.link else [package.name]
+
+
+def _download(files: Iterable[File], client: Client) -> None:
+    """Several at once, the largest first."""
+    listed, done = sorted(files, key=lambda file: -(file.size or 0)), itertools.count(1)
+
+    def download(file: File) -> None:
+        client.download(file)
+        client.progress(Event("detail", f"Downloaded {next(done)} of {len(listed)}: {file.filename}"))
+
+    concurrently(download, listed, 4)
+
+
+def _on_disk(pinned: Pinned, client: Client) -> Pinned:
+    file = file_of(pinned.package)
+    path = client.on_disk(file) if file else None
+    return pinned._replace(url=path.as_uri()) if path else pinned
+
+
+def state_origin(staged: Installed, pinned: Pinned) -> None:
+    """Make direct_url.json say where the package is really from, with no secret, and not where archpin put it."""
+    path, origin = staged.info / "direct_url.json", dict(staged.direct_url)
+    if not origin:
+        return
+    link = pinned.package.link
+    origin["url"] = secrets.write_back(pinned.url if "archive_info" in origin else origin["url"])
+    if link and origin == staged.direct_url:
+        return
+    record, name = staged.info / "RECORD", f"{staged.info.name}/direct_url.json,"
+    rows = [row for row in record.read_bytes().splitlines(keepends=True) if not row.startswith(name.encode())]
+    path.unlink()
+    if link:
+        path.write_text(json.dumps(origin), "utf-8")
+        rows.insert(0, f"{name}{record_hash(path)},{path.stat().st_size}\n".encode())
+    record.unlink()  # It may be a link into uv's cache.
+    record.write_bytes(b"".join(rows))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import os
 import shutil
@@ -17,10 +16,11 @@ from archpin import limits
 from archpin.environment.history import Change, Source
 from archpin.errors import FetchError
 from archpin.events import Event
-from archpin.index.client import sha256_of
 from archpin.index.pages import File
 from archpin.index.settings import pypi
 from archpin.resolver.sources import Sources, public
+from archpin.secrets import redact
+from archpin.target.installed import record_hash
 from archpin.target.python import Python
 from archpin.tasks import concurrently
 
@@ -55,11 +55,11 @@ def shrink(change: Change, sources: Sources, python: Python) -> None:
                     digest, size = stated.get(change.files[number][0], ("", ""))
                     if size == str(status.st_size):
                         if number not in actual:
-                            actual[number] = _record_hash(Path(change.saved(number)))
+                            actual[number] = record_hash(Path(change.saved(number)))
                         if actual[number] == digest:
                             same.append((number, digest, status.st_mode, status.st_mtime_ns))
                 if 2 * len(same) > len(large[name]):
-                    return Source(name, version, file.filename, file.url, file.key, same)
+                    return Source(name, version, file.filename, redact(file.url), file.key, same)
         return None
 
     if names:
@@ -82,10 +82,6 @@ def _public_wheels(name: str, version: Version, sources: Sources, python: Python
             yield file
 
 
-def _record_hash(path: Path) -> str:
-    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(sha256_of(path))).decode().rstrip("=")
-
-
 def fetch(change: Change, sources: Sources, python: Python, stage: Path) -> dict[int, Path]:
     """Download the files that `shrink` dropped into `stage`. Gives the place of each by its number."""
 
@@ -99,7 +95,7 @@ def fetch(change: Change, sources: Sources, python: Python, stage: Path) -> dict
                 path = stage / str(number)
                 with archive.open(change.files[number][0]) as member, path.open("wb") as copy:
                     shutil.copyfileobj(member, copy, limits.MIB)
-                if _record_hash(path) != digest:
+                if record_hash(path) != digest:
                     raise FetchError(f"{source.filename} does not hold the files that its RECORD lists.")
                 path.chmod(mode)
                 os.utime(path, ns=(time, time))

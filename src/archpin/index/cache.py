@@ -12,6 +12,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from archpin import secrets
 from archpin.files import replacing
 from archpin.tasks import Once
 
@@ -43,10 +44,11 @@ class Cache:
             data = (self.folder / kind / _name(key)).read_bytes()
         except OSError:
             return None
-        return data[4:] if data[:4] == _check(key, data[4:]) else None
+        return secrets.unseal(data[4:]) if data[:4] == _check(key, data[4:]) else None
 
     def put(self, kind: str, key: str, data: bytes) -> None:
         if self.folder is not None:
+            data = secrets.seal(data)
             with contextlib.suppress(OSError), replacing(self.folder / kind / _name(key)) as temporary:
                 temporary.write_bytes(_check(key, data) + data)
 

@@ -8,13 +8,15 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urljoin, urlsplit
 
 from archpin import limits
 from archpin.errors import FetchError
 from archpin.events import Event, Progress
-from archpin.files import replacing
+from archpin.files import replacing, sha256_of
 from archpin.index import pages, urls
 from archpin.index.cache import Cache
+from archpin.index.credentials import Credentials
 from archpin.index.pages import File, Page
 from archpin.index.settings import Network
 from archpin.tasks import Once
@@ -32,6 +34,16 @@ class NoRangesError(Exception):
     """The server does not answer range requests properly."""
 
 
+class StatusError(FetchError):
+    """The server answered, with a status that is of no use."""
+
+    status = 0
+
+
+class DownloadHostError(FetchError):
+    """The PyTorch index lists its files on another host, and neither that nor its own serves them."""
+
+
 class Range(NamedTuple):
     data: bytes
     #: The size of the whole file and its ETag, which together show whether it changed between reads.
@@ -44,31 +56,20 @@ class Download(NamedTuple):
     sha256: str
 
 
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        while chunk := stream.read(limits.MIB):
-            digest.update(chunk)
-    return digest.hexdigest()
-
-
 class Client:
-    def __init__(self, network: Network, cache: Cache, progress: Progress) -> None:
+    def __init__(self, network: Network, cache: Cache, progress: Progress, keeps_pages: bool = False) -> None:
         self.network = network
         self.cache = cache
         self.progress = progress
-        #: From the user's URLs. Each pair is sent to its own origin only.
-        self.credentials: dict[urls.Origin, tuple[str, str]] = {}
+        self.credentials = Credentials(use_keyring=network.keyring)
+        #: For each download host of the PyTorch index, whether it serves its files.
+        self._serving: dict[urls.Origin, Once[None, str | None]] = {}
         self._session: Once[None, Http] = Once(self._connect)
         self._opened: Http | None = None
         self._downloads: dict[str, Once[None, Download]] = {}
         self._on_disk: dict[str, Path] = {}
+        self._pages = Once(self._page) if keeps_pages else self._page
         self._sha256 = Once(sha256_of)
-
-    def remember_credentials(self, given: Iterable[str]) -> None:
-        for url in given:
-            if pair := urls.credentials(url):
-                self.credentials.setdefault(urls.origin(url), pair)
 
     @property
     def received(self) -> int:
@@ -91,6 +92,10 @@ class Client:
 
     def page(self, url: str, *, vendor: bool = False) -> Page | None:
         """The files that `url` lists, or None if there is no such page."""
+        return self._pages((url, vendor))
+
+    def _page(self, asked: tuple[str, bool]) -> Page | None:
+        url, vendor = asked
         key = urls.public(url)
         if path := urls.local_path(url):
             return _local_page(path)
@@ -115,7 +120,7 @@ class Client:
             about = {"url": response.url, "type": kind, "etag": response.headers.get("ETag")}
             if not (b"@" in fresh and re.search(rb"://[^/\s\"'<>]+@", fresh)):  # Links may hold credentials.
                 self.cache.put("pages", key, json.dumps(about).encode() + b"\n" + fresh)
-            self.remember_credentials(str(entry["url"]) for entry in page.entries[:1])
+            self.credentials.remember(str(entry["url"]) for entry in page.entries[:1])
             return page
 
         headers = {"Accept": pages.ACCEPT, **({"If-None-Match": saved["etag"]} if saved.get("etag") else {})}
@@ -152,6 +157,37 @@ class Client:
 
         wanted = f"-{length}" if start < 0 else f"{start}-{start + length - 1}"
         return http.get(url, read, {"Range": f"bytes={wanted}", **_AS_STORED})
+
+    def url_of(self, file: File) -> str:
+        """Where to get a file. Firewalls often let the PyTorch index through and block its download host."""
+        if not file.vendor or self.network.offline or urls.origin(file.url) == urls.origin(file.page):
+            return file.url
+        check = self._serving.setdefault(urls.origin(file.url), Once(lambda _: self._stand_in_host(file)))
+        host = check(None)
+        return (
+            urlsplit(file.url)._replace(scheme=urlsplit(host).scheme, netloc=urlsplit(host).netloc).geturl()
+            if host
+            else file.url
+        )
+
+    def _stand_in_host(self, file: File) -> str | None:
+        """None if the listed host works."""
+        first = {"Range": "bytes=0-0", **_AS_STORED}
+
+        def read(response: Response) -> None:
+            if response.status_code not in (200, 206):
+                _expect(response, 206)
+
+        try:
+            return self._http(file.url).get(file.url, read, first, patient=False)
+        except FetchError as error:
+            try:
+                self._http(file.page).get(
+                    urljoin(file.page, urlsplit(file.url).path), read, first, patient=False
+                )
+            except FetchError:
+                raise DownloadHostError(error.message) from None
+        return file.page
 
     def on_disk(self, file: File) -> Path | None:
         """Where the whole file already is, if anywhere."""
@@ -193,7 +229,7 @@ class Client:
             with replacing(path) as temporary:
                 return _verified(file, _save(http.chunks(response), temporary))
 
-        return Download(path, http.get(file.url, read, _AS_STORED))
+        return Download(path, http.get(self.url_of(file), read, _AS_STORED))
 
 
 def _save(chunks: Iterable[bytes], path: Path) -> str:
@@ -212,10 +248,14 @@ def _verified(file: File, sha256: str) -> str:
 
 
 def _expect(response: Response, status: int) -> None:
-    from archpin.index.http import refusal
-
     if response.status_code != status:
-        raise refusal(response)
+        hint = "Check this host's credentials: archpin takes them from the index URL, netrc or --keyring-provider."
+        error = StatusError(
+            f"Cannot read {response.url}: HTTP {response.status_code}.",
+            [hint] * (response.status_code in (401, 403)),
+        )
+        error.status = response.status_code
+        raise error
 
 
 def _local_page(path: Path) -> Page | None:

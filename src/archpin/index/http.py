@@ -1,4 +1,4 @@
-"""The one HTTP session: credentials by origin, retries, and bounds on time and size."""
+"""The one HTTP session: credentials, retries, and bounds on time and size."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from archpin import __version__, limits
 from archpin.errors import FetchError
 from archpin.index import urls
 from archpin.index.connections import Adapter
+from archpin.index.credentials import Credentials
 from archpin.index.settings import Network
 from archpin.tasks import Once
 
@@ -43,7 +44,7 @@ class RetryableError(Exception):
 
 
 class Http:
-    def __init__(self, network: Network, credentials: Mapping[urls.Origin, tuple[str, str]]) -> None:
+    def __init__(self, network: Network, credentials: Credentials) -> None:
         self._network = network
         self._credentials = credentials
         self._adapter = Adapter(network)
@@ -67,14 +68,15 @@ class Http:
     ) -> T:
         """Request `url` and give the answer to `read`, again if either meets a passing fault.
 
-        An index that archpin can do without is not waited for: it is not `patient`.
+        For a host that archpin can do without it is not `patient`: it retries once, and never after a timeout.
         """
         retries = self._network.retries if patient else min(self._network.retries, 1)
-        timeout = self._network.timeout if patient else min(self._network.timeout, 4)
+        timeout = self._network.timeout
+        connect = timeout if patient else self._network.optional_timeout
         attempt = 0
         while True:
             try:
-                with contextlib.closing(self._follow(url, headers or {}, timeout)) as response:
+                with contextlib.closing(self._follow(url, headers or {}, (connect, timeout))) as response:
                     return read(response)
             except (RetryableError, requests.RequestException, urllib3.exceptions.HTTPError) as error:
                 pause = getattr(error, "pause", None) or 0.2 * 2**attempt
@@ -88,7 +90,8 @@ class Http:
                     or self._closed.wait(pause)
                 ):
                     raise FetchError(
-                        f"Cannot read {url}: {_describe(error, timeout)}.", _hints(error)
+                        f"Cannot read {url}: {_describe(error, connect if isinstance(error, requests.ConnectTimeout) else timeout)}.",
+                        _hints(error),
                     ) from None
                 attempt += 1
 
@@ -115,25 +118,34 @@ class Http:
                 raise FetchError(f"{response.url} is over the limit of {limit // limits.MIB} MiB.")
         return b"".join(parts)
 
-    def _follow(self, url: str, headers: Mapping[str, str], timeout: float) -> requests.Response:
+    def _follow(
+        self, url: str, headers: Mapping[str, str], timeout: tuple[float, float]
+    ) -> requests.Response:
         """Follow redirects here, so that each hop gets its own origin's credentials and no other's."""
         for _ in range(_REDIRECTS):
             origin = urls.origin(url)
-            auth, proxies, verify = self._routes(origin)
+            netrc, proxies, verify = self._routes(origin)
+            login = self._credentials.for_url(url, netrc)
             request = requests.Request(
                 "GET",
                 urls.public(url),
                 headers={"User-Agent": f"archpin/{__version__}", "Accept-Encoding": "gzip", **headers},
-                auth=_utf8(urls.credentials(url) or self._credentials.get(origin) or auth),
+                auth=_utf8(login),
             ).prepare()
             response = self._adapter.send(request, True, timeout, verify, self._network.client_cert, proxies)
             if response.status_code in _PASSING:
                 response.close()
                 raise RetryableError(f"HTTP {response.status_code}", _retry_after(response))
+            if response.status_code in (401, 403) and self._credentials.ask_keyring(url, login):
+                response.close()
+                continue
             if not response.is_redirect:
                 return response
             response.close()
-            url = urljoin(response.url, response.headers["Location"])
+            try:
+                urls.origin(url := urljoin(response.url, response.headers["Location"]))
+            except ValueError:
+                raise FetchError(f"{response.url} redirects to an address that is not a valid URL.") from None
             if urlsplit(url).scheme not in ("https", origin[0]):
                 raise FetchError(f"{response.url} redirects to {url}, which is not secure.")
         raise FetchError(f"Cannot read {url}: too many redirects.")
@@ -142,8 +154,11 @@ class Http:
         """The netrc entry, the proxies and whether to verify TLS. Looked up once for each origin."""
         scheme, host, port = origin
         url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}/"
-        proxy = self._network.proxy
-        proxies = {"all": proxy} if proxy else requests.utils.get_environ_proxies(url)
+        proxy, own = self._network.proxy, dict(self._network.proxy_variables)
+        proxies = requests.utils.get_environ_proxies(url, own.get("no_proxy"))
+        if own and not requests.utils.should_bypass_proxies(url, own.get("no_proxy")):
+            proxies |= {name.removesuffix("_proxy"): value for name, value in own.items()}
+        proxies = {"all": proxy} if proxy else {name: value for name, value in proxies.items() if value}
         trusted = {host, f"{host}:{port}"} & set(self._network.trusted_hosts)
         return requests.utils.get_netrc_auth(url), proxies, not trusted
 
@@ -164,14 +179,6 @@ def _next_chunk(raw: urllib3.BaseHTTPResponse, *, fast: bool) -> bytes:
 
 def _utf8(auth: tuple[str, str] | None) -> Any:
     return auth and (auth[0].encode(), auth[1].encode())
-
-
-def refusal(response: requests.Response) -> FetchError:
-    """The error for a status that the caller has no use for."""
-    hints = []
-    if response.status_code in (401, 403):
-        hints.append("Check this host's credentials: archpin takes them from the index URL or from netrc.")
-    return FetchError(f"Cannot read {response.url}: HTTP {response.status_code}.", hints)
 
 
 def _retry_after(response: requests.Response) -> float | None:

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import urljoin
@@ -15,7 +16,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from archpin.errors import FetchError
-from archpin.index import urls
+from archpin.index import dates, urls
 
 ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 
@@ -23,6 +24,7 @@ _SDIST_ENDINGS = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz")
 _SAFE_NAME = re.compile(r"[A-Za-z0-9][\w.+!-]*", re.ASCII)
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _BASE = re.compile(r"""<base\s[^<>]*?href=["']([^"'<>]+)""", re.IGNORECASE)
+_UPLOAD_TIME = re.compile(r"""data-upload-time=["']([^"'<>]+)["'][^<>]*>([^<>]+)<""")
 _PAGE_SIGNS = re.compile(r"links for|pypi:repository-version|index of|directory listing", re.IGNORECASE)
 # Fragments that are no hash, and newer minor API versions, trouble only the HTML parser.
 _PLAIN_FRAGMENT = re.compile(r"""#[\w-]*(?=["'])""")
@@ -41,6 +43,8 @@ class File:
     entry: Mapping[str, Any]
     #: Whether it comes from the PyTorch index or the JAX page, and not from the user's indexes.
     vendor: bool = False
+    #: A file of a lower tier is preferred, whatever its version.
+    tier: int = 0
 
     @classmethod
     def at(cls, url: str, version: Version, sha256: str | None = None, filename: str | None = None) -> File:
@@ -51,7 +55,7 @@ class File:
     @cached_property
     def url(self) -> str:
         try:
-            url = urljoin(self.page, urls.public(str(self.entry["url"]))).partition("#")[0]
+            url = urljoin(self.page, urls.address(str(self.entry["url"])))
             urls.origin(url)
         except ValueError:
             raise FetchError(f"The link to {self.filename} is not a valid URL.") from None
@@ -80,6 +84,13 @@ class File:
     def tags(self) -> str:
         """Such as cp312-cp312-win_amd64. Empty for an sdist."""
         return "-".join(self.filename[:-4].split("-")[-3:]) if self.is_wheel else ""
+
+    @cached_property
+    def uploaded(self) -> datetime | None:
+        try:
+            return dates.instant(str(self.entry.get("upload-time")))
+        except (ValueError, OverflowError):
+            return None
 
     @property
     def yanked(self) -> bool:
@@ -142,6 +153,9 @@ def _parse_html(text: str, url: str) -> Page:
     has_prose = re.sub(r"<[^<>]*>", "", text).strip() or re.search(r"<script|<form|refresh", text, re.I)
     if not lists_files and has_prose and not _PAGE_SIGNS.search(text):
         raise not_an_index(url)
+    if "data-upload-time" in text:  # The parser does not know it.
+        times = {name.strip(): time for time, name in _UPLOAD_TIME.findall(text)}
+        entries = [{**entry, "upload-time": times.get(entry["filename"])} for entry in entries]
     base = _BASE.search(text)
     return Page(urljoin(url, base[1]) if base else url, entries)
 
@@ -173,7 +187,7 @@ def split_filename(filename: str) -> tuple[str, str, str] | None:
 
 
 def files_of(
-    project: str, pages: Iterable[Page], wanted: Callable[[str], bool], *, vendor: bool = False
+    project: str, pages: Iterable[Page], wanted: Callable[[str], bool], *, vendor: bool = False, tier: int = 0
 ) -> Iterator[File]:
     """The project's files on these pages. Wheels whose tags are not `wanted` are dropped unparsed."""
     for page in pages:
@@ -183,4 +197,4 @@ def files_of(
             if not parts or parts[0] != project or (parts[2] and not wanted(parts[2])):
                 continue
             if (version := parse_version(parts[1])) and _SAFE_NAME.fullmatch(filename):
-                yield File(filename, version, page.url, page.source, entry, vendor)
+                yield File(filename, version, page.url, page.source, entry, vendor, tier)

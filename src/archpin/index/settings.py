@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
+from typing import Literal, NamedTuple
 from urllib.parse import urljoin
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
@@ -20,40 +22,87 @@ def pypi() -> str:
 @dataclass(frozen=True)
 class Network:
     timeout: float = 15
+    #: For connecting to a host that archpin can do without. A firewall that drops packets costs this much.
+    optional_timeout: float = 5
     retries: int = 3
     offline: bool = False
     cert: str | None = None
     client_cert: str | None = None
     proxy: str | None = None
     trusted_hosts: tuple[str, ...] = ()
+    #: Values that take the place of the variables `http_proxy`, `https_proxy`, `all_proxy` and `no_proxy`.
+    proxy_variables: tuple[tuple[str, str], ...] = ()
+    keyring: bool = False
+
+
+class Index(NamedTuple):
+    #: It may hold credentials.
+    url: str
+    name: str = ""
+    #: Whether it is one page or folder of files, and not a page for each project.
+    flat: bool = False
+    #: Whether it takes the place of PyPI, and whether it serves only the packages that are tied to it.
+    default: bool = False
+    explicit: bool = False
+    #: The versions of "pooled" indexes compete, as in pip. A "first" index that has a project is its only source,
+    #: as in uv. A "preferred" one comes before the pool and a "fallback" after it, whatever their versions.
+    priority: Literal["first", "preferred", "pooled", "fallback"] = "pooled"
+    #: The HTTP statuses that mean only that it lacks a project.
+    ignored_statuses: tuple[int, ...] = ()
+    #: Its own dates, by project, with "" for all the others.
+    exclude_newer: tuple[tuple[str, str], ...] = ()
+    #: Patterns for the projects that come only from here, and for those that never do.
+    includes: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class IndexSettings:
     """URLs here may hold credentials."""
 
-    #: None stands for PyPI.
-    index_url: str | None = None
-    extra_index_urls: tuple[str, ...] = ()
+    #: In the order in which they are searched. An empty URL stands for PyPI.
+    indexes: tuple[Index, ...] = (Index("", default=True),)
     find_links: tuple[str, ...] = ()
     no_index: bool = False
-    #: Indexes from uv's settings. As in uv, the first that has a project is its only source.
-    first_indexes: tuple[str, ...] = ()
-    #: Projects that `[tool.uv.sources]` ties to one index.
-    pinned_indexes: tuple[tuple[str, str], ...] = ()
+    #: The projects that come from one index alone.
+    ties: tuple[tuple[str, Index], ...] = ()
+    #: Dates by project, with "" for all the others.
+    exclude_newer: tuple[tuple[str, str], ...] = ()
     torch_index: str | None = None
     jax_page: str | None = None
     #: The variant that the user's PyTorch index line names, such as `cu126`.
     torch_variant: str | None = None
+    #: The folders of the PyTorch index that the user named, and the other pages on JAX's host.
+    torch_lines: tuple[str, ...] = ()
+    jax_links: tuple[str, ...] = ()
+    #: The projects of the torch family that are tied to the PyTorch index, each with its variant or "".
+    torch_ties: tuple[tuple[str, str], ...] = ()
     #: Whether the public PyTorch and JAX hosts are left out because the user has an index of their own.
     private: bool = False
     network: Network = Network()
 
-    @property
-    def indexes(self) -> tuple[str, ...]:
-        return () if self.no_index else (self.index_url or pypi(), *self.extra_index_urls)
+    def only_sources(self, project: str) -> list[Index]:
+        """The indexes that the project is tied to, if any."""
+        tied = [index for name, index in self.ties if name == project]
+        return tied or [index for index in self.indexes if _matches(project, index.includes)]
+
+    def searched_for(self, project: str) -> list[Index]:
+        return self.only_sources(project) or [
+            each for each in self.indexes if not _matches(project, each.excludes)
+        ]
+
+    def date_for(self, project: str, index: Index | None = None) -> str | None:
+        """As in uv: the project's own date, then the index's, then the general one."""
+        dates, own = dict(self.exclude_newer[::-1]), dict(index.exclude_newer if index else ())
+        return dates.get(project) or own.get(project) or own.get("") or dates.get("")
 
     @property
     def configured_urls(self) -> tuple[str, ...]:
-        urls = (self.index_url, self.torch_index, self.jax_page, *self.extra_index_urls, *self.find_links)
-        return (*filter(None, urls), *self.first_indexes, *(url for _, url in self.pinned_indexes))
+        indexes = (*self.indexes, *(index for _, index in self.ties))
+        return tuple(
+            filter(None, (*(each.url for each in indexes), self.torch_index, self.jax_page, *self.find_links))
+        )
+
+
+def _matches(project: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(project, pattern) for pattern in patterns)

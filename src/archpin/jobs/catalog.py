@@ -76,9 +76,8 @@ def _recent(files: list[File], popular: Mapping[str, Any]) -> list[File]:
 
 def _wheels(finder: Finder, project: str, wanted: Callable[[str], bool]) -> list[File]:
     # PyPI's jaxlib has no device code.
-    files = finder.jax_files(project, wanted) if project == "jaxlib" else finder.files(project, wanted)
-    if project in table("packages")["torch"]["family"]:
-        files += finder.torch_files(project, wanted)
+    listed = finder.files(project, wanted, jax_page=project == "jaxlib")
+    files = [file for file in listed if file.vendor or project != "jaxlib"]
     if project in finder.outages:
         raise finder.outages[project]
     releases = (file for file in files if file.is_wheel and not file.version.is_prerelease)

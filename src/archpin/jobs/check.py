@@ -15,11 +15,11 @@ from archpin.events import Event
 from archpin.jobs import change, install, undo
 from archpin.jobs.change import Observer, Outcome, Prepared
 from archpin.jobs.proof import Proof, absent_from
-from archpin.jobs.reading import read_files
+from archpin.jobs.reading import complete
 from archpin.jobs.session import Session
 from archpin.jobs.staging import check_writable
 from archpin.jobs.targets import Targets
-from archpin.requirements.model import Wanted
+from archpin.requirements.model import Inputs, Wanted
 from archpin.resolver.model import Request
 from archpin.stacks import jax, rules
 from archpin.target.installed import installed_in
@@ -118,7 +118,7 @@ def _prepare_fix(session: Session, report: Report, names: set[str]) -> Prepared:
     """The smallest change that cures the findings about `names`."""
     installed = report.scene.neighbours.installed
     roots = {root for name in names for root in _mended_through(name, report.scene)}
-    inputs = read_files(session)
+    inputs = complete(session, Inputs())
     inputs.requirements += map(Wanted, sorted(roots, key=lambda name: (name not in examine.FRAMEWORKS, name)))
     incomplete = [name for name in names & installed.keys() if installed[name].altered_libraries]
     # A GPU package from a wheel file is what a repair is for, and the undo keeps its files.

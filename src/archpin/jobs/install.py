@@ -55,7 +55,10 @@ def prepare_inputs(
     """`named` are the packages that the user allows to be replaced. By default, those in `inputs`."""
     sources = session.connect(inputs)
     request = request_for(session, inputs, sources)
-    if session.options.upgrade:  # As in pip, dependencies move only if they must.
+    options = session.pip_options(inputs)
+    if (
+        options.upgrade and options.upgrade_strategy != "eager"
+    ):  # As in pip, dependencies move only if they must.
         asked = {wanted.name for wanted in request.requirements}
         request = replace(request, upgrade=(request.upgrade - {"*"}) | asked)
     return _prepare(session, request, sources, reinstall, named)
@@ -77,7 +80,7 @@ def _prepare(
     request = replace(request, installed=installed, held=protection.held(installed, named))
     planner = partial(
         plan_in_place,
-        reinstall=installed if session.options.force_reinstall else reinstall,
+        reinstall=installed if sources.children.options.force_reinstall else reinstall,
         advice=lambda package: protection.advice(package, installed, interpreter, os.environ, session.flags),
     )
     return Prepared(resolve.plan(session, request, sources, planner), sources)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.version import Version
 
-from archpin.apply import locks, record
+from archpin.apply import hashes, locks, record
 from archpin.apply.pinning import pin_all
 from archpin.apply.pylock import Lock
 from archpin.apply.record import Recorded
@@ -19,7 +20,8 @@ from archpin.index import urls
 from archpin.jobs import resolve
 from archpin.jobs.reading import read_arguments, request_for
 from archpin.jobs.session import Session
-from archpin.requirements.model import Link
+from archpin.requirements.lines import parse_line, split_lines
+from archpin.requirements.model import Link, Wanted, parse_wanted
 from archpin.resolver import fleet
 from archpin.resolver.model import Plan, Request
 from archpin.resolver.planner import plan_for
@@ -43,6 +45,7 @@ class _Earlier(NamedTuple):
     recorded: Recorded | None
     versions: Mapping[str, Version]
     commits: Mapping[str, Link]
+    hashes: hashes.Recorded
 
 
 def lock(session: Session, path: Path, *, split: bool) -> list[Output]:
@@ -68,7 +71,8 @@ def lock(session: Session, path: Path, *, split: bool) -> list[Output]:
             resolve.plan(session, _keeping(request, earlier[0], sources) if earlier else request, sources)
         ]
     else:
-        plans = _split(replace(request, machines=session.targets.require_machines()), earlier, sources)
+        request = replace(request, machines=session.targets.require_machines())
+        plans = resolve.despite_outage(sources, lambda: _split(request, earlier, sources))
     outputs = []
     for plan, name in zip(map(resolve.lasting, plans), _names(plans), strict=True):
         target = path.with_name(f"pylock.{name}.toml") if split else path
@@ -76,8 +80,13 @@ def lock(session: Session, path: Path, *, split: bool) -> list[Output]:
         text = (
             locks.as_pylock(plan, pinned, base)
             if target.suffix == ".toml"
-            else locks.as_requirements(plan, pinned, Path.cwd(), sources.finder.settings)
+            else locks.as_requirements(
+                plan, pinned, Path.cwd(), sources.finder.settings, sources.children.pip_line
+            )
         )
+        text = locks.without_secrets(text, target.name, expands_variables=target.suffix == ".txt")
+        for each in [*earlier, *([_earlier(target)] if target not in paths and target.exists() else [])]:
+            hashes.check(pinned, each.hashes, sources.finder, request.upgrade, str(target), session.note)
         outputs.append(Output(target, target.read_bytes() if target.exists() else None, text.encode(), plan))
     for stale in {each for each in paths if split} - {output.path for output in outputs}:
         session.note(f"{stale} is no longer needed. Delete it, so that no node installs it.")
@@ -85,23 +94,43 @@ def lock(session: Session, path: Path, *, split: bool) -> list[Output]:
 
 
 def _earlier(path: Path) -> _Earlier:
-    text = read_text(path).text
+    text = read_text(path).text if path.is_file() else ""
     if path.suffix == ".toml" and text.strip():
-        existing = Lock(path)
-        return _Earlier(record.parse(existing.record, str(path)), existing.versions, existing.commits)
-    recorded = record.in_comment(text, str(path))
-    if text.strip() and not (text.startswith(locks.TITLE) or "--hash" in text):
+        lock = Lock(path)
+        named: dict[tuple[str, Version], dict[str, str]] = defaultdict(dict)
+        for name, version, filename, sha256 in lock.files:
+            named[name, version][filename] = sha256
+        recorded = {key: hashes.Hashes(files.values(), files) for key, files in named.items()}
+        return _Earlier(record.parse(lock.record, str(path)), lock.versions, lock.commits, recorded)
+    listed = list(_requirements(text, path))
+    if text.strip() and not (
+        text.startswith(locks.TITLE) or (listed and all(each.hashes for each in listed))
+    ):
         raise UsageError(
             f"{path} is not a lock, and locking would overwrite it.",
             ["Choose another name with -o, or delete it first."],
         )
-    return _Earlier(recorded, locks.versions_in_requirements(text), {})
+    return _Earlier(
+        record.in_comment(text, str(path)), locks.versions_in_requirements(text), {}, locks.hashes_in(listed)
+    )
+
+
+def _requirements(text: str, path: Path) -> Iterator[Wanted]:
+    """A line that is no hashed requirement, and no option of a lock's, gives one without hashes."""
+    for line in split_lines(text):
+        try:
+            requirement, options = parse_line(line, str(path))
+            found = tuple(value.partition(":")[2] for name, value in options if name == "hash")
+            if requirement or {"requirement", "constraint", "editable"} & dict(options).keys():
+                yield parse_wanted(requirement)._replace(hashes=found)
+        except UsageError:
+            yield Wanted("")
 
 
 def _keeping(request: Request, earlier: _Earlier, sources: Sources) -> Request:
     """Prefer what the earlier lock has, down to the commit that a branch stood for."""
     for wanted in request.requirements:
-        commit = wanted.link and earlier.commits.get(urls.public(wanted.link.url).partition("#")[0])
+        commit = wanted.link and earlier.commits.get(urls.address(wanted.link.url))
         if wanted.link and commit and not request.upgrades(wanted.name):
             sources.locked_commits[wanted.link] = commit
     return request.preferring(earlier.versions)

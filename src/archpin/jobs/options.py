@@ -10,7 +10,7 @@ from typing import Any
 
 from archpin.errors import UsageError
 from archpin.files import read_toml
-from archpin.index.options import PipOptions
+from archpin.settings.options import PipOptions
 
 _SETTINGS = (
     "gpu",
@@ -43,19 +43,11 @@ class Options:
     torch_index: str | None = None
     jax_index: str | None = None
     cache_dir: str | None = None
-    offline: bool = False
     relax: bool = False
     allow_unsupported: bool = False
-    upgrade: bool = False
-    upgrade_packages: Sequence[str] = ()
-    no_deps: bool = False
-    force_reinstall: bool = False
-    no_build_isolation: bool = False
-    compile_bytecode: bool | None = None
     installer: str | None = None
     no_validate: bool = False
     keep_failed: bool = False
-    dry_run: bool = False
     venv: str | None = None
     pip: PipOptions = field(default_factory=PipOptions)
 

@@ -2,39 +2,51 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
-from archpin.apply import locks, record
+from archpin.apply import hashes, locks, record
 from archpin.apply.pinning import pin_all
-from archpin.apply.pins import CONSTRAINTS_TITLE, as_constraints, pins_for
-from archpin.errors import UsageError
+from archpin.apply.pins import CONSTRAINTS_TITLE, as_constraints, needs_pin, pins_for
+from archpin.apply.pylock import Pinned
+from archpin.errors import ArchpinError, UsageError
 from archpin.files import read_text, read_toml
 from archpin.index import urls
 from archpin.jobs import resolve
 from archpin.jobs.lock import Output
-from archpin.jobs.reading import is_toml, open_file, read_files, request_for, selection_in
+from archpin.jobs.pin_proof import Case, Prover, other_platforms
+from archpin.jobs.reading import complete, is_toml, open_file, read_files, request_for, selection_in
 from archpin.jobs.session import Session
-from archpin.requirements import edit_toml, edit_txt
+from archpin.requirements import edit_toml, edit_txt, selections, toml_edits
+from archpin.requirements.lines import split_lines
 from archpin.requirements.model import Inputs, Wanted
 from archpin.requirements.pins import Pins
-from archpin.requirements.pyproject import Project, Selection, dig
-from archpin.resolver.model import Plan
+from archpin.requirements.project_sources import read_project
+from archpin.requirements.pyproject import Project, Selection, well_formed
+from archpin.resolver.model import Plan, Request
+from archpin.resolver.planner import finish, plan_for
+from archpin.resolver.solver import Solver, StuckError
+from archpin.resolver.sources import Sources
 from archpin.stacks import rules
 from archpin.target.installed import installed_in
+from archpin.toml import as_list, dig
 
-_NOT_FOR_CUDA = re.compile(r"cpu|rocm|xpu|tpu|mps|mac|amd|intel|dev|test|doc")
+_DYNAMIC_FILE = ("tool", "setuptools", "dynamic", "dependencies", "file")
 
 
 class _Decision(NamedTuple):
     pins: Pins
     plan: Plan
+    #: Every package with its hash, if the file has hashes.
+    pinned: list[Pinned]
+    sources: Sources
 
     @property
     def header(self) -> str:
@@ -48,7 +60,9 @@ def pin(sessions: Sequence[Session], paths: Sequence[Path], constraints: Path | 
     outputs: dict[str, Output] = {}
     decision = None if paths else _environment(sessions[0])
     for session, path in zip(sessions, paths, strict=False):
-        decision, edited = (_pyproject if is_toml(path) else _requirements)(session, path)
+        session.keeps_pages = True
+        with well_formed(path) if is_toml(path) else contextlib.nullcontext():
+            decision, edited = (_pyproject if is_toml(path) else _requirements)(session, path)
         for output in edited:
             if outputs.setdefault(os.path.realpath(output.path), output).new != output.new:
                 message = f"These files need different pins in {output.path}, which they share."
@@ -60,120 +74,220 @@ def pin(sessions: Sequence[Session], paths: Sequence[Path], constraints: Path | 
         raise UsageError(
             f"{constraints} was not written by archpin, and would be overwritten.", ["Choose another name."]
         )
-    text = as_constraints(decision.pins, decision.header)
+    text = locks.without_secrets(
+        as_constraints(decision.pins, decision.header), constraints.name, expands_variables=True
+    )
     return [*outputs.values(), Output(constraints, old, text.encode(), None if paths else decision.plan)]
 
 
 def _decide(
-    session: Session, inputs: Inputs, earlier: Iterable[str] = (), *, hashed: bool = False
+    session: Session, inputs: Inputs, earlier: Iterable[str] = (), *, explain: bool = True
 ) -> _Decision:
     """`earlier` holds the requirements that the last run wrote. They stay while the targets do."""
+    complete(session, inputs)
+    hashed = any(wanted.hashes for wanted in inputs.requirements)
     inputs.requirements = [wanted._replace(hashes=()) for wanted in inputs.requirements]
     inputs.constraints = [wanted._replace(hashes=()) for wanted in inputs.constraints]
     sources, targets = session.connect(inputs), session.targets
-    request = replace(request_for(session, inputs, sources), require_hashes=False)
+    request = replace(request_for(session, inputs, sources), require_hashes=False, may_untie=True)
     if targets.recorded and targets.recorded.machines == targets.machines:
         request = request.preferring(locks.versions_in_requirements("\n".join(earlier)))
-    plan = resolve.lasting(resolve.plan(session, request, sources))
-    metadata = {package.name: sources.metadata(package) for package in plan.packages if package.is_gpu}
-    hashes = {
-        each.package.name: each.sha256 for each in pin_all(plan.packages if hashed else (), sources.client)
-    }
-    return _Decision(pins_for(plan, sources.finder.settings, metadata, hashes), plan)
+    plan = resolve.lasting(resolve.plan(session, request, sources, plan_for if explain else _plan_or_stuck))
+    metadata = {package.name: sources.metadata(package) for package in plan.packages if needs_pin(package)}
+    pinned = pin_all(plan.packages if hashed else (), sources.client)
+    pins = pins_for(
+        plan, sources.finder.settings, metadata, {each.package.name: each.sha256 for each in pinned}
+    )
+    return _Decision(pins, plan, pinned, sources)
+
+
+def _plan_or_stuck(request: Request, sources: Sources) -> Plan:
+    return finish(Solver(sources).solve(request), sources)
 
 
 def _requirements(session: Session, path: Path) -> tuple[_Decision, list[Output]]:
-    top = read_text(path)
-    session.targets.recorded = record.in_comment(top.text, str(path))
-    files, configured = {str(path): top}, session.pip_options().constraint
+    top, name = read_text(path), str(path)
+    session.targets.recorded = record.in_comment(top.text, name)
+    files = {name: top}
 
-    def opener(location: str) -> str:
-        if urls.is_url(location) or location in configured:
+    def unpinned(location: str) -> str:
+        if urls.is_url(location):
             return open_file(session, location)
         return edit_txt.unpin(files.setdefault(location, read_text(Path(location))).text)
 
-    inputs = read_files(session, [str(path)], opener)
-    hashed = any(wanted.hashes for wanted in inputs.requirements)
+    def read(texts: Mapping[str, str], case: Case | None = None) -> Inputs:
+        return read_files(session, [name], lambda location: texts.get(location) or unpinned(location))
+
+    inputs = read({})
     limiting = {wanted.where.rpartition(":")[0] for wanted in inputs.constraints}
     earlier = [line for file in files.values() for line in edit_txt.pinned_lines(file.text)]
-    decision = _decide(session, inputs, earlier, hashed=hashed)
-    python = session.targets.python
-    editor = edit_txt.Editor(decision.pins, lambda wanted: python.applies(wanted.marker), hashed=hashed)
-    text = editor.edit(edit_txt.unpin(top.text), path.parent, own=True, constraints=False)
-    outputs = []
-    for location, file in list(files.items())[1:]:
-        # An included file that was pinned in its own right keeps its pins, unless they are in the way.
-        base = Path(location).parent
-        if not record.in_comment(file.text, location) or editor.contradicts(file.text, base):
-            edited = editor.edit(edit_txt.unpin(file.text), base, own=False, constraints=location in limiting)
-            outputs.append(Output(Path(location), file.encode(file.text), file.encode(edited)))
+    decision = _decide(session, inputs, earlier)
+    present = {location: file.text for location, file in files.items()}
+    if decision.pinned:
+        recorded = locks.hashes_in(read(present).requirements)
+        hashes.check(
+            decision.pinned,
+            recorded,
+            decision.sources.finder,
+            decision.plan.request.upgrade,
+            name,
+            session.note,
+        )
+    python, original = (
+        session.targets.python,
+        {location: edit_txt.unpin(text) for location, text in present.items()},
+    )
+    others = other_platforms(
+        "\n".join(line.content for text in original.values() for line in split_lines(text)), python
+    )
+
+    def edit(pins: Pins) -> dict[str, str]:
+        editor = edit_txt.Editor(pins, python, others, hashed=bool(decision.pinned))
+        texts = {name: editor.edit(original[name], path.parent, own=True, constraints=False)}
+        for location, text in list(present.items())[1:]:
+            # An included file that was pinned in its own right keeps its pins, unless they are in the way.
+            base = Path(location).parent
+            stays = record.in_comment(text, location) and not editor.contradicts(text, base)
+            texts[location] = (
+                text
+                if stays
+                else editor.edit(original[location], base, own=False, constraints=location in limiting)
+            )
+        return texts | {name: editor.additions(texts[name], decision.header)}
+
+    texts = {name: original[name]}
     if decision.pins.for_lines:
-        text = editor.additions(text, decision.header)
-    own = Output(path, top.encode(top.text), top.encode(text), decision.plan)
-    return decision, [own, *(output for output in outputs if not output.current)]
+        cases = [Case(python, Selection(), "plan"), *(Case(other, Selection(), "before") for other in others)]
+        texts = Prover(session, decision.plan, cases, original, read).proved(decision.pins, edit, name)
+    outputs = []
+    for location, text in texts.items():
+        _check_setuptools(Path(location), original[location], text)
+        file, safe = (
+            files[location],
+            edit_txt.with_added(text, lambda line: locks.without_secrets(line, name, expands_variables=True)),
+        )
+        outputs.append(
+            Output(
+                Path(location),
+                file.encode(file.text),
+                file.encode(safe),
+                decision.plan if location == name else None,
+            )
+        )
+    return decision, [output for output in outputs if output.plan or not output.current]
+
+
+def _check_setuptools(path: Path, original: str, pinned: str) -> None:
+    """setuptools can read a project's dependencies from such a file, but no option in it."""
+    project = path.with_name("pyproject.toml")
+    listed = dig(read_toml(project), _DYNAMIC_FILE) if project.is_file() else None
+    if path.name in as_list(listed) and pinned.count("\n--find-links") > original.count("\n--find-links"):
+        hint = "List the dependencies in pyproject.toml itself, and pin that."
+        raise UsageError(
+            f"{path} was left as it is: setuptools reads it for {project}, and would refuse the --find-links line.",
+            [hint],
+        )
 
 
 def _pyproject(session: Session, path: Path) -> tuple[_Decision, list[Output]]:
     from archpin.requirements import restyle  # tomlkit is slow to load.
 
     file, data = read_text(path), read_toml(path)
-    earlier: Mapping[str, Any] = dig(data, edit_toml.RECORD, {})
+    earlier: Mapping[str, Any] = dig(data, toml_edits.RECORD, {})
     session.targets.recorded = record.parse(earlier, str(path))
-    project = Project(path, edit_toml.unpin(data), session.targets.python)
-    inputs, selection = read_files(session), selection_in(session.options)
-    if not any(selection):
-        selection = (
-            Selection(earlier["extras"], earlier["groups"])
-            if "extras" in earlier
-            else _gpu_selection(project)
+    python = session.targets.python
+    project = Project(path, toml_edits.unpin(data), python)
+    if project.has_dynamic_dependencies:
+        held = ", ".join(as_list(dig(data, _DYNAMIC_FILE)))
+        hint = f"Pin the file that holds them: {held}" if held else "List them in [project], or write a lock."
+        raise UsageError(f"{path} was left as it is: its dependencies are dynamic.", [hint])
+    chosen = _selection(session, project, earlier)
+
+    def read(contents: Mapping[str, Any], case: Case) -> Inputs:
+        inputs, version = Inputs(), Project(path, contents, case.python)
+        if version.has_requirements:
+            read_project(version, case.selection, inputs, session.pip_options())
+        return inputs
+
+    def decide(joined: list[Selection]) -> _Decision:
+        inputs = read(project.data, Case(python, selections.union([chosen, *joined]), "plan"))
+        return _decide(session, inputs, toml_edits.pinned_lines(data), explain=not joined)
+
+    rest = [
+        each
+        for each in selections.each_alone(project)
+        if not {*each.extras} & {*chosen.extras} and not {*each.groups} & {*chosen.groups}
+    ]
+    alternatives = [each for each in rest if selections.is_alternative(project, each, chosen)]
+    companions = [each for each in rest if each not in alternatives]
+    decision, joined = _with_most(decide, companions)
+    pinned = project.data
+    if decision.pins.for_lines:
+        others = other_platforms(repr(project.data), python)
+        cases = [
+            *(
+                Case(python, selections.union([chosen, *each]), "plan")
+                for each in ([], *([part] for part in joined))
+            ),
+            *(
+                Case(python, selections.union([chosen, each]), "any")
+                for each in companions
+                if each not in joined
+            ),
+            *([Case(python, selections.union([chosen, *companions]), "any")] if companions[1:] else []),
+            *(Case(python, each, "before" if any(chosen) else "any") for each in alternatives),
+            *(Case(other, each, "before") for other in others for each in (chosen, *rest)),
+        ]
+        about = record.targets(decision.plan) | (
+            {"extras": list(chosen.extras), "groups": list(chosen.groups)} if any(chosen) else {}
         )
-    if project.has_requirements:
-        project.read_into(inputs, selection)
-    decision = _decide(session, inputs, edit_toml.pinned_lines(data))
-    about = record.targets(decision.plan)
-    if any(selection):
-        about["extras"] = list(project.extras if selection.all_extras else selection.extras)
-        about["groups"] = list(selection.groups)
-    pinned = (
-        edit_toml.Editor(project, selection, decision.pins).pinned(about)
-        if decision.pins.for_lines
-        else project.data
-    )
+        prover = Prover(session, decision.plan, cases, project.data, read)
+        pinned = prover.proved(
+            decision.pins,
+            lambda pins: edit_toml.Editor(project, chosen, pins, others).pinned(joined, about),
+            str(path),
+        )
+        locks.without_secrets(
+            repr(
+                [edit.get("now") for edit in dig(pinned, (*toml_edits.RECORD, "edits")) if "was" not in edit]
+            ),
+            path.name,
+            expands_variables=False,
+        )
     text = restyle.updated(file.text, pinned, str(path))
     return decision, [Output(path, file.encode(file.text), file.encode(text), decision.plan)]
 
 
-def _gpu_selection(project: Project) -> Selection:
-    """With none selected: the one extra or group that holds the GPU packages, if the main list does not."""
+def _selection(session: Session, project: Project, earlier: Mapping[str, Any]) -> Selection:
+    extras, groups, all_extras = selection_in(session.options)
+    if not (extras or groups or all_extras):
+        if "extras" not in earlier:
+            return selections.guess(project, rules.is_gpu_name)
+        extras, groups = earlier["extras"], earlier["groups"]
+    return Selection(
+        tuple(map(canonicalize_name, project.extras if all_extras else extras)),
+        tuple(map(canonicalize_name, groups)),
+    )
 
-    def gpu_names(selection: Selection) -> list[str]:
-        listed = (entry.wanted for entry in project.entries(selection))
-        return [
-            each.name
-            for each in listed
-            if rules.is_gpu_name(each.name) and project.python.applies(each.marker)
-        ]
 
-    main = gpu_names(Selection())
-    keyed = any({"extra", "group"} & source.keys() for name in main for source in project.sources(name)[1])
-    if main and not keyed:
-        return Selection()
-    choices = {f"--extra {name}": Selection(extras=[name]) for name in project.extras}
-    choices |= {f"--group {name}": Selection(groups=[name]) for name in project.groups}
-    found = [
-        flag
-        for flag, each in choices.items()
-        if not _NOT_FOR_CUDA.search(flag) and len(gpu_names(each)) > len(main)
-    ]
-    if len(found) > 1:
-        hint = f"Say which to pin: {', '.join(found[:8])}{', ...' if found[8:] else ''}"
-        raise UsageError(f"{project.path} has GPU packages in several extras or groups.", [hint])
-    return choices[found[0]] if found else Selection()
+def _with_most(
+    decide: Callable[[list[Selection]], _Decision], companions: list[Selection]
+) -> tuple[_Decision, list[Selection]]:
+    """The pins for the selected part of a project, and for as many of its other extras and groups as fit too."""
+    with contextlib.suppress(StuckError, ArchpinError):
+        if companions:
+            return decide(companions), companions
+    decision, joined = decide([]), list[Selection]()
+    for each in companions if companions[1:] else ():
+        with contextlib.suppress(StuckError, ArchpinError):
+            decision = decide([*joined, each])
+            joined.append(each)
+    return decision, joined
 
 
 def _environment(session: Session) -> _Decision:
     """With no file, the pins are the builds that are installed."""
-    inputs = read_files(session)
+    inputs = Inputs()
     inputs.requirements += [
         Wanted(name, SpecifierSet(f"=={each.version}"))
         for name, each in installed_in(session.targets.interpreter).items()

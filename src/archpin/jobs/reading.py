@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -16,11 +16,13 @@ from archpin.files import decode, read_text, read_toml
 from archpin.index import urls
 from archpin.jobs.options import Options
 from archpin.jobs.session import Session
-from archpin.requirements.model import Inputs, parse_wanted
-from archpin.requirements.pyproject import Project, Selection
+from archpin.requirements.model import Inputs, Link, Wanted, parse_wanted
+from archpin.requirements.project_sources import follow_local_projects, read_project
+from archpin.requirements.pyproject import Project, Selection, well_formed
 from archpin.requirements.txt import Opener, TxtReader
 from archpin.resolver.model import Request
 from archpin.resolver.sources import Sources
+from archpin.target.python import Python
 
 _PROJECT = "pyproject.toml"
 
@@ -45,17 +47,37 @@ def open_file(session: Session, location: str) -> str:
 
 
 def read_files(session: Session, files: Sequence[str] = (), opener: Opener | None = None) -> Inputs:
-    """The requirements in `files`, and the constraints in the flags and the settings."""
+    """The requirements and options in `files`."""
     inputs = Inputs()
     reader = TxtReader(inputs, opener or partial(open_file, session))
     for file in files:
         if is_toml(file):
-            project = Project(Path(file), read_toml(Path(file)), session.targets.python)
-            project.read_into(inputs, selection_in(session.options))
+            with well_formed(Path(file)):
+                project = Project(Path(file), read_toml(Path(file)), session.targets.python)
+            read_project(project, selection_in(session.options), inputs, session.pip_options())
         else:
             reader.read(file)
-    for file in session.pip_options().constraint:
+    return inputs
+
+
+def complete(session: Session, inputs: Inputs, python: Python | None = None) -> Inputs:
+    """Add what the flags, the settings and the local projects among the requirements say of other packages."""
+    follow_local_projects(inputs, python or session.targets.python, session.pip_options(inputs))
+    options, opener = session.pip_options(inputs), partial(open_file, session)
+    reader = TxtReader(inputs, opener)
+    for file in options.constraint:
         reader.read(file, constraints=True)
+
+    def listed(files: list[str], lines: list[str], where: str) -> list[Wanted]:
+        found = Inputs()
+        for file in files:
+            TxtReader(found, opener).read(file)
+        return [*found.requirements, *(parse_wanted(line, where) for line in lines)]
+
+    inputs.constraints += listed([], options.constraint_dependencies, "constraint-dependencies")
+    inputs.overrides += listed(options.override, options.override_dependencies, "override-dependencies")
+    excluded = listed(options.exclude, options.exclude_dependencies, "exclude-dependencies")
+    inputs.excluded |= {wanted.name for wanted in excluded}
     return inputs
 
 
@@ -83,33 +105,37 @@ def read_arguments(session: Session, *, default_project: bool = False) -> Inputs
         *map(parse_wanted, named),
         *(parse_wanted(each, editable=True) for each in options.editables),
     ]
-    return inputs
+    return complete(session, inputs)
 
 
-def request_for(session: Session, inputs: Inputs, sources: Sources) -> Request:
+def request_for(session: Session, inputs: Inputs, sources: Sources, python: Python | None = None) -> Request:
     """The request for an empty environment. It has no machines yet."""
-    options, pip, python = session.options, session.pip_options(inputs), session.targets.python
-    upgrade = {*map(canonicalize_name, options.upgrade_packages), *(["*"] if options.upgrade else [])}
+    pip, python = session.pip_options(inputs), python or session.targets.python
+    pip.refuse("")
+    for key in pip.unknown:
+        session.note(f"archpin knows no setting of uv's named {key}.")
+
+    def prepared(listed: list[Wanted]) -> tuple[Wanted, ...]:
+        if pip.no_editable:
+            listed = [each._replace(link=Link(each.link.url)) if each.link else each for each in listed]
+        return tuple(each for each in sources.named(listed, python) if each.name not in inputs.excluded)
+
     return Request(
-        sources.named(inputs.requirements, python),
+        prepared(inputs.requirements),
         (),
         python,
-        sources.named(inputs.constraints, python),
-        sources.named(inputs.overrides, python),
-        upgrade=frozenset(upgrade),
-        no_deps=options.no_deps,
-        prereleases=bool(pip.pre),
-        only_binary=_format_names(pip.only_binary),
-        no_binary=_format_names(pip.no_binary),
+        prepared(inputs.constraints),
+        prepared(inputs.overrides),
+        excluded=frozenset(inputs.excluded),
+        upgrade=frozenset([*map(canonicalize_name, pip.upgrade_packages), *(["*"] if pip.upgrade else [])]),
+        no_deps=bool(pip.no_deps),
+        all_releases=frozenset(pip.all_releases),
+        only_final=frozenset(pip.only_final),
+        only_binary=frozenset(pip.only_binary),
+        no_binary=frozenset(pip.no_binary),
         prefer_binary=bool(pip.prefer_binary),
-        require_hashes=bool(pip.require_hashes),
-        relax=options.relax,
-        allow_unsupported=options.allow_unsupported,
+        require_hashes=True if pip.require_hashes else False if pip.no_require_hashes else None,
+        cpu_torch=pip.torch_backend == "cpu",
+        relax=session.options.relax,
+        allow_unsupported=session.options.allow_unsupported,
     )
-
-
-def _format_names(values: Iterable[str]) -> frozenset[str]:
-    names = [name for value in values for name in value.split(",")]
-    if ":none:" in names:
-        return frozenset()
-    return frozenset(name if name == ":all:" else canonicalize_name(name) for name in names)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from archpin.errors import FetchError
 from archpin.events import Event
+from archpin.index.client import DownloadHostError
 from archpin.jobs.reading import read_arguments, request_for
 from archpin.jobs.session import Session
 from archpin.resolver.model import Package, Plan, Request
@@ -31,6 +32,24 @@ def plan(
 ) -> Plan:
     """Plan for the session's machines. A request with no GPU package in it needs none."""
     session.progress(Event("detail", "Resolving"))
+    return despite_outage(sources, lambda: [_plan(session, request, sources, planner)])[0]
+
+
+def despite_outage(sources: Sources, solve: Callable[[], list[Plan]]) -> list[Plan]:
+    """If no host serves the files that the PyTorch index lists, solve again as though the index were down."""
+    try:
+        plans = solve()
+        for file in (package.file for plan in plans for package in plan.changes if package.file):
+            sources.client.url_of(file)
+    except DownloadHostError as error:
+        sources.give_up_on_torch_index(error)
+        return solve()
+    return plans
+
+
+def _plan(
+    session: Session, request: Request, sources: Sources, planner: Callable[[Request, Sources], Plan]
+) -> Plan:
     if not session.targets.machines and not any(
         rules.is_gpu_name(each.name) for each in request.requirements
     ):

@@ -15,6 +15,8 @@ from archpin.jobs.staging import check_writable
 
 
 def restore(session: Session) -> Restoration:
+    if session.dry_run:
+        raise UsageError("pip's dry-run is set, and restore has no dry run.", ["Unset it."])
     check_writable(session)
     transaction, interpreter = undo.begin(session), session.targets.interpreter
     history, journal = transaction.history, journal_v1.load(interpreter)

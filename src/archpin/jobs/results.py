@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from archpin.compat.toolkits import dotted
 from archpin.index.urls import public
+from archpin.secrets import redact
 
 if TYPE_CHECKING:
     from archpin.jobs.change import Outcome
@@ -107,10 +108,11 @@ class Installation(Resolution, Checkup):
 
 def _planned(package: Package) -> PlannedPackage:
     file, facts, verdict = package.file, package.facts, package.verdict
+    url = file.url if file else package.link and public(package.link.url)
     return PlannedPackage(
         package.name,
         str(package.version),
-        file.url if file else public(package.link.url) if package.link else None,
+        redact(url) if url else None,
         file.sha256 if file else None,
         file.size if file else None,
         package.installed is not None,
@@ -127,7 +129,7 @@ def resolution(plan: Plan) -> Resolution:
         plan.request.python.series,
         list(map(_planned, plan.packages)),
         plan.lowest_driver,
-        list(plan.notes),
+        list(map(redact, plan.notes)),
         [
             RejectedBuild(
                 each.release.name,

@@ -10,18 +10,19 @@ from functools import cached_property
 from pathlib import Path
 
 from archpin.children import Children
-from archpin.errors import redact
 from archpin.events import Event, Progress, silent
-from archpin.index.ambient import ambient
 from archpin.index.cache import Cache
 from archpin.index.client import Client
-from archpin.index.config import index_settings
 from archpin.index.finder import Finder
-from archpin.index.options import PipOptions, merge
+from archpin.index.settings import Network
 from archpin.jobs.options import Options, with_defaults
 from archpin.jobs.targets import Targets
 from archpin.requirements.model import Inputs
 from archpin.resolver.sources import Sources
+from archpin.secrets import redact
+from archpin.settings import pip, uv
+from archpin.settings.indexes import index_settings
+from archpin.settings.options import PipOptions, merge
 from archpin.wheels.builds import Builder
 from archpin.wheels.catalog import Catalog
 
@@ -39,8 +40,13 @@ class Session(ExitStack):
         super().__init__()
         self._given, self._progress = options, progress
         self.options = with_defaults(options, os.environ, Path.cwd(), foreign=foreign)
-        self.targets = Targets(self.options, self.note, ask, foreign=foreign)
+        self.targets = Targets(self.options, self._early_options, self.note, ask, foreign=foreign)
         self.callback(self.targets.cleanup.close)
+        #: Set by a job that resolves under several settings, so that it fetches each page once.
+        self.keeps_pages = False
+        self._catalog = Catalog()
+        self._clients: dict[Network, Client] = {}
+        self._sources: dict[object, Sources] = {}
 
     def progress(self, event: Event) -> None:
         self._progress(event._replace(message=redact(event.message)))
@@ -62,17 +68,30 @@ class Session(ExitStack):
 
     @property
     def dry_run(self) -> bool:
-        return self.options.dry_run
+        return bool(self.pip_options().dry_run)
 
     @cached_property
-    def _ambient(self) -> list[PipOptions]:
-        layers = ambient(os.environ, self.targets.interpreter.prefix, Path.cwd())
-        for setting in merge(layers).unapplied:
-            self.note(f"archpin does not follow {setting}.")
-        return layers
+    def _uv(self) -> tuple[PipOptions, PipOptions]:
+        return uv.from_variables(os.environ), uv.from_files(os.environ, Path.cwd())
 
-    def _layers(self, inputs: Inputs | None) -> list[PipOptions]:
-        return [self.options.pip, *(inputs.options if inputs else ()), *self._ambient]
+    @cached_property
+    def _pip(self) -> tuple[PipOptions, PipOptions]:
+        return pip.read(os.environ, self.targets.interpreter.prefix)
+
+    def _early_options(self) -> PipOptions:
+        """All that can be known before the interpreter is."""
+        return merge(self._layers(None, pip.read(os.environ, None)))
+
+    def _layers(
+        self, inputs: Inputs | None, from_pip: tuple[PipOptions, PipOptions] | None = None
+    ) -> list[PipOptions]:
+        """Strongest first."""
+        (uv_variables, uv_files), (pip_variables, pip_files) = self._uv, from_pip or self._pip
+        in_files = inputs.options if inputs else []
+        lines, projects = (
+            [each for each in in_files if each.place == place] for place in ("requirements", "project")
+        )
+        return [self.options.pip, *lines, uv_variables, *projects, pip_variables, uv_files, pip_files]
 
     def pip_options(self, inputs: Inputs | None = None) -> PipOptions:
         """From the flags, the files in `inputs`, and pip's and uv's own settings."""
@@ -91,14 +110,21 @@ class Session(ExitStack):
         self.callback(cache.close)
         return cache
 
-    def connect(self, inputs: Inputs | None = None) -> Sources:
-        options = self.options
-        settings = index_settings(
-            self._layers(inputs), options.torch_index, options.jax_index, options.offline
-        )
-        client = Client(settings.network, self.cache, self.progress)
-        children = Children(self.targets.interpreter, settings, client, not options.no_build_isolation)
-        sources = Sources(client, Finder(settings, client), Builder(children), Catalog())
-        self.callback(client.close)
-        self.callback(sources.background.close)
-        return sources
+    def connect(self, inputs: Inputs | None = None, *, as_written: bool = False) -> Sources:
+        """With `as_written`, lines for the PyTorch index mean what they do to pip and uv."""
+        layers, options = self._layers(inputs), self.options
+        settings = index_settings(layers, options.torch_index, options.jax_index, as_written=as_written)
+        key = (settings, repr(merged := merge(layers)))
+        if key not in self._sources:
+            if settings.network not in self._clients:
+                self._clients[settings.network] = Client(
+                    settings.network, self.cache, self.progress, self.keeps_pages
+                )
+                self.callback(self._clients[settings.network].close)
+            client = self._clients[settings.network]
+            finder = Finder(settings, client)
+            children = Children(self.targets.interpreter, finder, client, merged)
+            self._sources[key] = Sources(client, finder, Builder(children), self._catalog)
+            self.callback(children.close)
+            self.callback(self._sources[key].background.close)
+        return self._sources[key]

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 
 from archpin.apply.pinning import pin_all
 from archpin.environment import hiding
-from archpin.environment.installers import Installer, Pip, Uv
+from archpin.environment.installers import Installer, Pip, Uv, state_origin
 from archpin.environment.transaction import Staged, Transaction
 from archpin.errors import FetchError, InstallError, UsageError
 from archpin.events import Event
+from archpin.index.pages import parse_version
 from archpin.jobs.session import Session
 from archpin.resolver.model import Plan
 from archpin.resolver.sources import Sources
@@ -22,6 +23,7 @@ NOT_CHANGED = "The environment was not changed."
 
 def check_writable(session: Session) -> None:
     interpreter, pip = session.targets.interpreter, session.pip_options()
+    pip.refuse("install")
     hint = "Make a virtual environment with --venv .venv, or name one with --python."
     if pip.require_virtualenv and not interpreter.is_venv:
         message = f"pip is set to require a virtual environment, and {interpreter.executable} is not in one."
@@ -35,12 +37,20 @@ def stage(
     session: Session, transaction: Transaction, plan: Plan, sources: Sources, *, show: bool = False
 ) -> Staged:
     """With `show`, the installer may draw its own progress on the terminal."""
-    options, folder = session.options, transaction.stage()
-    installer: Installer = Uv(sources.children, options.compile_bytecode, show)
-    if options.installer == "pip":
-        installer = Pip(sources.children, options.compile_bytecode)
+    children, folder = sources.children, transaction.stage()
+    for package in (each for each in plan.changes if each.needs_build):
+        children.check_build(str(package), is_folder=bool(package.link and package.link.is_folder))
+        if not (package.link or children.options.allows_format(package.name, is_wheel=False)):
+            raise UsageError(f"{package} would have to be built, and only-binary forbids that.")
+    installer: Installer = Uv(children, show)
+    if session.options.installer == "pip":
+        wheels = (each for each in plan.changes if not each.needs_build)
+        installer = Pip(
+            children,
+            [each.name for each in wheels if parse_version(sources.metadata(each).version) != each.version],
+        )
     if pinned := pin_all(plan.changes, sources.client):
-        session.progress(Event("step", f"Installing with {options.installer or 'uv'}"))
+        session.progress(Event("step", f"Installing with {session.options.installer or 'uv'}"))
         try:
             installer.install(pinned, folder)
         except (InstallError, FetchError) as error:
@@ -48,6 +58,8 @@ def stage(
     staged = Staged(folder, transaction.interpreter)
     if missing := [package.name for package in plan.changes if package.name not in staged.packages]:
         raise InstallError(f"The installer left out {', '.join(missing)}.", [NOT_CHANGED])
+    for each in pinned:
+        state_origin(staged.packages[each.package.name], each)
     return staged
 
 

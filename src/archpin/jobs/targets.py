@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
@@ -12,6 +13,7 @@ from archpin.apply.record import Recorded
 from archpin.compat.hardware import Machine
 from archpin.errors import DriverError, NoGpuError, UsageError
 from archpin.jobs.options import Options
+from archpin.settings.options import PipOptions
 from archpin.target import interpreter, machines
 from archpin.target.interpreter import Interpreter
 from archpin.target.python import Python, platform_named, version_named
@@ -27,10 +29,17 @@ _NAME_ONE = (
 
 class Targets:
     def __init__(
-        self, options: Options, note: Callable[[str], None], ask: Callable[[], str] | None, *, foreign: bool
+        self,
+        options: Options,
+        settings: Callable[[], PipOptions],
+        note: Callable[[str], None],
+        ask: Callable[[], str] | None,
+        *,
+        foreign: bool,
     ) -> None:
         """`ask` gets a GPU's name from the user. A `foreign` job may be for another system."""
         self._options, self._note, self._ask, self._foreign = options, note, ask, foreign
+        self._settings = settings
         #: What the file in hand was written for. Set it before anything else is read.
         self.recorded: Recorded | None = None
         self.cleanup = ExitStack()
@@ -39,15 +48,16 @@ class Targets:
     def interpreter(self) -> Interpreter:
         options = self._options
         if not options.venv:
-            return interpreter.find(options.python)
+            return interpreter.find(options.python) if options.python else self._configured_interpreter()
+        dry_run = self._settings().dry_run
         folder = Path(options.venv).expanduser().absolute()
-        if options.dry_run and not interpreter.python_in(folder):  # An empty one stands in for it.
+        if dry_run and not interpreter.python_in(folder):  # An empty one stands in for it.
             import tempfile
 
             folder = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()), folder.name)
         if not interpreter.python_in(folder):
             interpreter.create_venv(folder, options.python, with_pip=options.installer == "pip")
-            self._note(f"{'Would create' if options.dry_run else 'Created'} the environment {options.venv}.")
+            self._note(f"{'Would create' if dry_run else 'Created'} the environment {options.venv}.")
         found = interpreter.find(str(folder))
         if (
             options.python
@@ -57,6 +67,19 @@ class Targets:
                 f"{options.venv} has {found.python}, not {asked}.", ["Delete it, or leave out --python."]
             )
         return found
+
+    def _configured_interpreter(self) -> Interpreter:
+        """pip's or uv's `python` setting. For uv, a version only says which environment will do."""
+        named = self._settings().interpreter
+        if not (named and (version := re.fullmatch(r"(?:c?python)?@?(3\.\d+)[.\d]*", named))):
+            return interpreter.find(named)
+        active = interpreter.find(None)
+        if active.python.series != version[1] and not (self._foreign and self._options.python_version):
+            message = (
+                f"archpin cannot follow the setting python = {named}: {active.prefix} has {active.python}."
+            )
+            raise UsageError(message, ["Name the environment with --python."])
+        return active
 
     @cached_property
     def python(self) -> Python:
@@ -107,7 +130,7 @@ class Targets:
         if self.recorded and self.recorded.machines and (self._foreign or not self.here.gpus):
             self._note(f"Using the targets recorded in {self.recorded.where}. --gpu chooses others.")
             return tuple(map(self._with_stated_driver, self.recorded.machines))
-        if self.python.system == "darwin":
+        if self.python.system == "darwin" or (not self.here.gpus and self._settings().torch_backend == "cpu"):
             return (machines.NO_GPU,)
         if isinstance(self.detection, DriverError) or not self.here.gpus:
             return ()

@@ -13,14 +13,15 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from archpin.requirements.lines import Line, parse_line, split_lines
-from archpin.requirements.model import Wanted, parse_wanted
-from archpin.requirements.pins import Pin, Pins
+from archpin.requirements.model import parse_wanted
+from archpin.requirements.pins import Pin, Pins, marked, unless
+from archpin.target.python import Python
 
 _OFF = "# archpin:off "
 _HEADER = re.compile(r"# archpin: \{.*\}\s*")
@@ -28,6 +29,7 @@ _RECORD = re.compile(r" {1,2}# archpin:([0-9a-f]{4}) (?:added|was ([^\r\n]*?))[ 
 #: The name, extras and version of a requirement, up to its marker, options or comment.
 _HEAD = re.compile(r"(\s*)(.*?[^\s\\])(?=[\s\\]*(?:;|\Z)|[\s\\]+(?:--[a-z]|#))", re.DOTALL)
 _HASHES = re.compile(r"(?:[\s\\]+--hash[= ]\S+)+")
+_STALE_OPTION = re.compile(r"\s+(?:-[fi]\s*|--(?:find|index|extra)[\w-]*[\s=]+)\S+")
 _NAME = re.compile(r"[\w.-]+")
 
 
@@ -59,6 +61,16 @@ def _unpinned(line: Line) -> str:
     return (indent + record[2] + rest if record[1] == _check(head) else raw) + line.end
 
 
+def with_added(text: str, change: Callable[[str], str]) -> str:
+    """`text` with `change` made to each line that archpin added."""
+
+    def changed(line: Line) -> str:
+        record = _RECORD.search(line.raw)
+        return _added(change(line.raw[: record.start()])) if record and record[2] is None else line.raw
+
+    return "".join(changed(line) + line.end for line in split_lines(text))
+
+
 def pinned_lines(text: str) -> Iterator[str]:
     """The requirements that archpin wrote."""
     return (_split(line.raw)[1] for line in split_lines(text) if _RECORD.search(line.raw))
@@ -67,8 +79,9 @@ def pinned_lines(text: str) -> Iterator[str]:
 class Editor:
     """Pins a file together with those that it includes."""
 
-    def __init__(self, pins: Pins, applies: Callable[[Wanted], bool], *, hashed: bool) -> None:
-        self._pins, self._applies, self._hashed = pins, applies, hashed
+    def __init__(self, pins: Pins, target: Python, others: Sequence[Python], *, hashed: bool) -> None:
+        """`others` are the other platforms that the files name."""
+        self._pins, self._target, self._others, self._hashed = pins, target, others, hashed
         self._covered: set[str] = set()
         self._listed: set[str] = set()
 
@@ -82,7 +95,7 @@ class Editor:
 
     def contradicts(self, text: str, base: Path) -> bool:
         return (
-            Editor(self._pins, self._applies, hashed=False).edit(
+            Editor(self._pins, self._target, self._others, hashed=False).edit(
                 unswitched := _without_links(text), base, own=False, constraints=True
             )
             != unswitched
@@ -90,10 +103,16 @@ class Editor:
 
     def _edited(self, line: Line, base: Path, newline: str, always: bool, constraints: bool) -> str:
         requirement, options = parse_line(line, "")
-        if any(
+        stale = any(
             name in ("index-url", "extra-index-url", "find-links") and self._pins.is_stale(url)
             for name, url in options
-        ):
+        )
+        if stale and requirement:  # pip ignores the option there, and uv refuses it.
+            bare = _STALE_OPTION.sub("", line.content)
+            edited = self._edited(Line(line.number, bare, line.end, bare), base, newline, always, constraints)
+            lines = [each.content for each in split_lines(edited) if each.content]
+            return newline.join([_switched_off(line.raw), *map(_added, lines)])
+        if stale:
             return _switched_off(line.raw)
         name = _NAME.match(requirement)
         if not name or (
@@ -103,23 +122,30 @@ class Editor:
         ):
             return line.raw
         wanted = parse_wanted(requirement, base=base)
-        if not self._applies(wanted):
+        if not self._target.applies(wanted.marker):
             return line.raw
         if not constraints:
             self._listed.add(wanted.name)
         if wanted.name not in self._pins.for_lines or not (always or self._pins.contradict(wanted)):
             return line.raw
-        if (pin := self._pins.for_lines[wanted.name]) is None:
-            return _switched_off(line.raw)
+        pin, guard = self._pins.for_lines[wanted.name], self._pins.guard
+        indent, head, rest = _split(line.raw)
+        own, hashes = str(wanted.marker or ""), "".join(_HASHES.findall(line.content))
+        shared = guard and any(other.applies(wanted.marker) for other in self._others)
+        elsewhere = [_added(marked(" ".join(head.split()), [own, unless(guard)]) + hashes)] if shared else []
+        if pin is None:
+            return newline.join([_switched_off(line.raw), *elsewhere])
         if not constraints:
             self._covered.add(pin.name)
-        indent, head, rest = _split(line.raw)
         spelling = name[0] if canonicalize_name(name[0]) == pin.name else ""
         pinned = pin.spelled(spelling, () if constraints else self._pins.extras_for(wanted, pin))
         if self._hashed and f"sha256:{pin.sha256}" not in rest:
             rest = _HASHES.sub(lambda _: _hash_option(pin, newline), rest, count=1)
         if pinned == "".join(head.split()) or pinned == head:
             return indent + head + rest
+        if shared:
+            here = marked(pinned, [own, *guard]) + (_hash_option(pin, newline) if self._hashed else "")
+            return newline.join([_switched_off(line.raw), _added(here), *elsewhere])
         if pin.url and rest.startswith(";"):
             rest = f" {rest}"  # Otherwise the marker would be part of the URL.
         was = re.sub(r"\\?\r?\n", " ", head)
@@ -128,8 +154,8 @@ class Editor:
     def additions(self, text: str, header: str) -> str:
         """`text` with the header and the lines that no edit has supplied."""
         newline = _newline(text)
-        lines = [*(f"--find-links {url}" for url in self._pins.find_links), *self._missing(newline)]
-        added = [header, *(f"{line}  # archpin:{_check(' '.join(line.split()))} added" for line in lines)]
+        pages = dict.fromkeys([*self._pins.find_links, *(each.page for each in self._pins.kept if each.page)])
+        added = [header, *map(_added, [*(f"--find-links {url}" for url in pages), *self._missing(newline)])]
         if text and not text.endswith(("\n", "\r")):
             text += newline
         if text.endswith(f"\\{newline}"):  # A final backslash would swallow the header.
@@ -138,15 +164,16 @@ class Editor:
 
     def _missing(self, newline: str) -> Iterator[str]:
         pins = self._pins
+        for pin, marker, _ in pins.kept:
+            yield marked(pin.spelled(), [marker]) + (_hash_option(pin, newline) if self._hashed else "")
         if self._hashed:
-            unlisted = (pin for pin in pins.everything if pin.name not in self._listed | self._covered)
-            yield from (pin.spelled(extras=pin.extras) + _hash_option(pin, newline) for pin in unlisted)
+            for pin in (pin for pin in pins.everything if pin.name not in self._listed | self._covered):
+                yield marked(pin.spelled(extras=pin.extras), pins.guard) + _hash_option(pin, newline)
             return
-        for pin in pins.essential:
-            if pin.name not in self._covered:
-                marker = f" ; sys_platform == '{pins.system}'" if pin.platform_only else ""
-                yield pin.spelled(extras=pin.extras) + marker
-        yield from pins.caps
+        for pin in (pin for pin in pins.essential if pin.name not in self._covered):
+            platform = [f"sys_platform == '{pins.system}'"] * pin.platform_only
+            yield marked(pin.spelled(extras=pin.extras), [*platform, *pins.guard])
+        yield from (marked(cap, pins.guard) for cap in pins.caps)
 
 
 def _without_links(text: str) -> str:
@@ -162,6 +189,10 @@ def _newline(text: str) -> str:
 
 def _hash_option(pin: Pin, newline: str) -> str:
     return f" \\{newline}    --hash=sha256:{pin.sha256}"
+
+
+def _added(line: str) -> str:
+    return f"{line}  # archpin:{_check(' '.join(line.split()))} added"
 
 
 def _switched_off(raw: str) -> str:

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from archpin import secrets
 from archpin.errors import UsageError
 
 _PHYSICAL = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")
 _COMMENT = re.compile(r"(?:^|(?<=\s))#")
 _FIRST_OPTION = re.compile(r"(?:^|(?<=\s))(?:--[a-z]|-[a-zA-Z](?=\s)|(?<![\s\S])-)")
-_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
-_SHORT = {"-r": "requirement", "-c": "constraint", "-e": "editable", "-i": "index-url", "-f": "find-links"}
-_SWITCHES = {"no-index", "pre", "prefer-binary", "require-hashes"}
+_SHORT = {
+    "-r": "requirement",
+    "-c": "constraint",
+    "-e": "editable",
+    "-i": "index-url",
+    "-f": "find-links",
+    "-C": "config-settings",
+}
+_SWITCHES = {"no-index", "pre", "prefer-binary", "require-hashes", "no-require-hashes"}
 _VALUED = {
     *_SHORT.values(),
     "extra-index-url",
@@ -23,6 +29,8 @@ _VALUED = {
     "only-binary",
     "no-binary",
     "hash",
+    "all-releases",
+    "only-final",
     "use-feature",
 }
 
@@ -64,27 +72,26 @@ def _continues(text: str, at: int) -> bool:
 
 
 def parse_line(line: Line, where: str) -> Parsed:
-    content = _VARIABLE.sub(lambda match: os.environ.get(match[1], match[0]), line.content)
+    content = secrets.expand(line.content)
     content = content.replace("\xa0", " ").replace("\u200b", "")  # As pasted from a web page.
     start = _FIRST_OPTION.search(content)
     if not start:
         return Parsed(content, [])
-    if editable := re.match(r"(?:-e\s*|--editable[\s=]+)(.+)", content):
-        return Parsed(
-            "", [("editable", editable[1].strip().strip("\"'") if ";" not in content else editable[1])]
-        )
-    lexer = shlex.shlex(content[start.start() :], posix=True)
+    options = []
+    if editable := re.match(r"(?:-e\s*|--editable[\s=]+)(.+?)(?=\s+(?:-C|--config-s)|\Z)", content):
+        options.append(("editable", editable[1].strip().strip("\"'") if ";" not in content else editable[1]))
+    lexer = shlex.shlex(content[editable.end() if editable else start.start() :], posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""  # Windows paths have backslashes.
     try:
         words = iter(list(lexer))
     except ValueError:
         raise UsageError(f"{where}: a quotation mark is not closed.") from None
-    options = []
     for word in words:
         if word[:2] in _SHORT:
             name, value = _SHORT[word[:2]], word[2:]
         else:
             name, _, value = word.removeprefix("--").partition("=")
+            name = _unabbreviated(name)
         if not word.startswith("-") or name not in _SWITCHES | _VALUED:
             raise UsageError(
                 f"{where}: archpin does not support {word.partition('=')[0]!r} in a requirements file."
@@ -93,3 +100,12 @@ def parse_line(line: Line, where: str) -> Parsed:
             raise UsageError(f"{where}: --{name} needs a value.")
         options.append((name, value))
     return Parsed(content[: start.start()].strip(), options)
+
+
+def _unabbreviated(name: str) -> str:
+    """pip takes any start of an option's name that fits no other."""
+    known = _SWITCHES | _VALUED
+    fitting = [each for each in known if each.startswith(name)]
+    return (
+        "index-url" if name == "pypi-url" else fitting[0] if name not in known and len(fitting) == 1 else name
+    )

@@ -13,10 +13,11 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from archpin.errors import UsageError, redact_broken
+from archpin.errors import UsageError
 from archpin.index import urls
-from archpin.index.options import PipOptions
 from archpin.index.pages import split_filename
+from archpin.secrets import redact_broken
+from archpin.settings.options import PipOptions
 
 _NAMED_URL = re.compile(r"[\w.-]+\s*(\[[^\]]*\])?\s*@\s*[\w+]+:")
 _NAMED_PATH = re.compile(r"([\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*([./~].*)")
@@ -35,6 +36,11 @@ class Link(NamedTuple):
     @property
     def is_vcs(self) -> bool:
         return bool(re.match(r"(git|hg|svn|bzr)\+", self.url))
+
+    @property
+    def is_folder(self) -> bool:
+        path = urls.local_path(self.url)
+        return bool(path and path.is_dir())
 
     def fragment(self, key: str) -> str | None:
         match = re.search(rf"[#&]{key}=([^&]+)", self.url)
@@ -64,6 +70,8 @@ class Inputs:
     constraints: list[Wanted] = field(default_factory=list)
     #: As in uv, these replace every requirement on their package.
     overrides: list[Wanted] = field(default_factory=list)
+    #: Packages that are left out, whatever requires them.
+    excluded: set[str] = field(default_factory=set)
     #: The options in each file that was read.
     options: list[PipOptions] = field(default_factory=list)
 

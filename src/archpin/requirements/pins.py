@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -24,6 +24,8 @@ class Pin(NamedTuple):
     flat: bool = False
     #: Whether it has no meaning on another operating system.
     platform_only: bool = False
+    #: Whether `==` would also admit a labelled build that the file's other sources offer.
+    strict: bool = False
 
     @property
     def extras(self) -> tuple[str, ...]:
@@ -34,8 +36,17 @@ class Pin(NamedTuple):
         return (
             f"{head} @ {self.url}"
             if self.url and label
-            else f"{head}=={self.version if label else self.version.public}"
+            else f"{head}{'===' if self.strict else '=='}{self.version if label else self.version.public}"
         )
+
+
+class Kept(NamedTuple):
+    """A build that another platform got before the edit, and needs a line of its own to go on getting."""
+
+    pin: Pin
+    marker: str
+    #: The page that lists it.
+    page: str
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,23 @@ class Pins:
     system: str
     #: The oldest Python 3 minor that all pins support.
     oldest_python: int = 0
+    #: For each package, the names of those that it brings in.
+    needs: Mapping[str, Collection[str]] = field(default_factory=dict)
+    #: Markers that keep the pins to the target's platform, if the file serves others too.
+    guard: tuple[str, ...] = ()
+    kept: tuple[Kept, ...] = ()
+    #: Whether the pins go only in the selected extra or group, since others are for other builds.
+    confined: bool = False
+
+    def reach(self, names: Iterable[str]) -> set[str]:
+        """These packages, and all that they bring in."""
+        found: set[str] = set()
+        pending = [pin.name if (pin := self.for_lines.get(name)) else name for name in names]
+        while pending:
+            if (name := pending.pop()) not in found:
+                found.add(name)
+                pending += self.needs.get(name, ())
+        return found
 
     def other_extras(self, wanted: Wanted) -> tuple[str, ...]:
         return tuple(extra for extra in wanted.extras if not self.selects_build(wanted.name, extra))
@@ -69,3 +97,15 @@ class Pins:
             return True
         other_build = pin.extra and set(wanted.extras) - {*self.other_extras(wanted), pin.extra}
         return bool(other_build) or not wanted.specifier.contains(pin.version, prereleases=True)
+
+
+def marked(requirement: str, markers: Iterable[str], separator: str = " ; ") -> str:
+    """The requirement, where all of these markers hold."""
+    parts = list(dict.fromkeys(filter(None, markers)))
+    joined = " and ".join(f"({part})" if " or " in part and len(parts) > 1 else part for part in parts)
+    return requirement + (separator + joined if joined else "")
+
+
+def unless(markers: Iterable[str]) -> str:
+    """The marker that holds where one of these comparisons does not."""
+    return " or ".join(marker.replace(" == ", " != ").replace(" >= ", " < ") for marker in markers)

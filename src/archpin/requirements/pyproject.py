@@ -1,9 +1,9 @@
-"""Read a project's requirements from pyproject.toml: dependencies, extras, groups and uv's sources."""
+"""Read a project's requirements from pyproject.toml: its dependencies, extras and groups."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,15 +12,10 @@ from packaging.utils import canonicalize_name
 
 from archpin import limits
 from archpin.errors import UsageError
-from archpin.files import read_toml
-from archpin.index import urls
-from archpin.index.ambient import from_uv, uv_index_url
 from archpin.requirements import poetry
-from archpin.requirements.model import Inputs, Link, Wanted, parse_wanted
+from archpin.requirements.model import Wanted, parse_wanted
 from archpin.target.python import Python
-
-#: The keys that lead to a value in the file.
-Address = tuple[str, ...]
+from archpin.toml import Address, as_list, dig
 
 _POETRY = ("tool", "poetry", "dependencies")
 
@@ -39,16 +34,14 @@ class Entry(NamedTuple):
     key: int | str
 
 
-def dig(data: Any, address: Address, default: Any = None) -> Any:
-    for key in address:
-        if not isinstance(data, Mapping) or key not in data:
-            return default
-        data = data[key]
-    return data
-
-
-def as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list) else [] if value is None else [value]
+@contextmanager
+def well_formed(path: Path) -> Iterator[None]:
+    """A value of the wrong type can turn up at any depth, so it is caught and not looked for."""
+    try:
+        yield
+    except (TypeError, AttributeError, KeyError, ValueError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        raise UsageError(f"{path} has a value of the wrong form: {fault}.") from None
 
 
 class Project:
@@ -57,7 +50,12 @@ class Project:
         self.name = canonicalize_name(
             str(dig(data, ("project", "name")) or dig(data, ("tool", "poetry", "name"), ""))
         )
-        self.is_poetry = dig(data, ("project", "dependencies")) is None and bool(dig(data, _POETRY))
+        table = data.get("project", {})
+        standard = "dependencies" in table or (
+            "optional-dependencies" in table and "dependencies" not in table.get("dynamic", ())
+        )
+        #: Whether its dependencies are in Poetry's own tables.
+        self.is_poetry = not standard and bool(dig(data, _POETRY))
 
     @property
     def has_requirements(self) -> bool:
@@ -141,83 +139,58 @@ class Project:
         """A package's key in `[tool.uv.sources]`, and its entries there."""
         table = dig(self.data, ("tool", "uv", "sources"), {})
         key = next((key for key in table if canonicalize_name(key) == name), name)
+        if not all(isinstance(each, Mapping) for each in as_list(table.get(key))):
+            hint = f'Write it as: {key} = {{ index = "NAME" }}'
+            raise UsageError(f"{self.path}: the source of {key} in [tool.uv.sources] is not a table.", [hint])
         return key, as_list(table.get(key))
 
     def source_applies(self, source: Mapping[str, Any], selection: Selection) -> bool:
         extras = self.extras if selection.all_extras else selection.extras
+        marker = Marker(source["marker"]) if "marker" in source else None
+        fits = [self.python.applies(marker, canonicalize_name(extra)) for extra in extras or [""]]
         return (
-            self.python.applies(Marker(source["marker"]) if "marker" in source else None)
+            (all(fits) if "extra !=" in str(marker) else any(fits))
             and _among(source.get("extra"), extras)
             and _among(source.get("group"), selection.groups)
         )
 
-    def read_into(self, inputs: Inputs, selection: Selection) -> None:
-        try:
-            self._read_into(inputs, selection)
-        except (TypeError, AttributeError, KeyError, ValueError) as error:
-            raise UsageError(f"{self.path} has a value of the wrong form: {error}.") from None
+    def poetry_sources(self, name: str) -> Iterator[str]:
+        """The sources that Poetry's tables name for a package. They also serve `[project]`'s dependencies."""
+        groups = dig(self.data, ("tool", "poetry", "group"), {})
+        tables = [
+            _POETRY,
+            ("tool", "poetry", "dev-dependencies"),
+            *(("tool", "poetry", "group", each, "dependencies") for each in groups),
+        ]
+        for key, value in (item for address in tables for item in dig(self.data, address, {}).items()):
+            for each in as_list(value) if canonicalize_name(key) == name else ():
+                if "source" in each and isinstance(each, Mapping):
+                    wanted = parse_wanted(poetry.requirement(key, each), str(self.path), self.path.parent)
+                    yield from [each["source"]] * self.python.applies(wanted.marker)
 
-    def _read_into(self, inputs: Inputs, selection: Selection) -> None:
+    @property
+    def tool(self) -> str:
+        """Which of uv, Poetry and PDM installs it, and so has to be told where a package comes from."""
+        tools = self.data.get("tool", {})
+        locked = [name for name in ("uv", "poetry", "pdm") if self.path.with_name(f"{name}.lock").exists()]
+        configured = [name for name in ("uv", "poetry") if name in tools]
+        configured += (
+            ["pdm"] if {"source", "resolution", "distribution"} & tools.get("pdm", {}).keys() else []
+        )
+        return "poetry" if self.is_poetry else next(iter(locked + configured), "uv")
+
+    @property
+    def has_dynamic_dependencies(self) -> bool:
+        return "dependencies" in dig(self.data, ("project", "dynamic"), ()) and not self.is_poetry
+
+    def check_python(self) -> None:
         if not self.has_requirements:
-            raise UsageError(
-                f"{self.path} has no [project] table.",
-                [f"To build the project, name its folder: {self.path.parent}/"],
-            )
+            hint = f"To build the project, name its folder: {self.path.parent}/"
+            raise UsageError(f"{self.path} has no [project] table.", [hint])
         needed = str(dig(self.data, ("project", "requires-python"), ""))
         if not self.python.accepts(needed):
-            raise UsageError(
-                f"{self.path} requires Python {needed}, not {self.python.series}.",
-                ["Pass --python-version or --python."],
-            )
-        if "dependencies" in dig(self.data, ("project", "dynamic"), ()) and not self.is_poetry:
-            # Only its build backend knows them.
-            link = Link(urls.as_url(str(self.path.parent)))
-            inputs.requirements.append(
-                Wanted(self.name, extras=tuple(selection.extras), link=link, where=str(self.path))
-            )
-            selection = selection._replace(extras=())
-        uv, base = dig(self.data, ("tool", "uv"), {}), self.path.parent
-        options = from_uv(uv, base, os.environ)
-        indexes = {index.get("name"): index for index in uv.get("index", ())}
-        for wanted, _, _ in self.entries(selection):
-            source = next(
-                (each for each in self.sources(wanted.name)[1] if self.source_applies(each, selection)), {}
-            )
-            if "index" in source:
-                index = indexes[source["index"]]
-                url = uv_index_url(index, base, os.environ)
-                if index.get("format") == "flat":
-                    options.find_links.append(url)
-                else:
-                    options.pinned_indexes.append((wanted.name, url))
-            elif source:
-                wanted = wanted._replace(link=self._link(wanted.name, source))
-            inputs.requirements.append(wanted)
-        inputs.constraints += [
-            entry.wanted for entry in self.listed(("tool", "uv", "constraint-dependencies"), set())
-        ]
-        inputs.overrides += [
-            entry.wanted for entry in self.listed(("tool", "uv", "override-dependencies"), set())
-        ]
-        inputs.options.append(options)
-
-    def _link(self, name: str, source: Mapping[str, Any]) -> Link:
-        inside = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-        if "git" in source:
-            reference = source.get("rev") or source.get("tag") or source.get("branch")
-            return Link(
-                f"git+{source['git'].removeprefix('git+')}{f'@{reference}' if reference else ''}{inside}"
-            )
-        if not source.get("workspace"):
-            return Link(
-                urls.as_url(source.get("url") or source["path"], self.path.parent) + inside,
-                bool(source.get("editable")),
-            )
-        for pattern in dig(self.data, ("tool", "uv", "workspace", "members"), ()):
-            for member in sorted(self.path.parent.glob(f"{pattern}/pyproject.toml")):
-                if Project(member, read_toml(member), self.python).name == name:
-                    return Link(urls.as_url(str(member.parent)), editable=True)
-        raise UsageError(f"{self.path}: no workspace member is named {name}.")
+            message = f"{self.path} requires Python {needed}, not {self.python.series}."
+            raise UsageError(message, ["Pass --python-version or --python."])
 
 
 def _among(name: str | None, selected: Iterable[str]) -> bool:

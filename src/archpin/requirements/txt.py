@@ -10,9 +10,9 @@ from urllib.parse import urljoin
 from archpin import limits
 from archpin.errors import UsageError
 from archpin.index import urls
-from archpin.index.options import PipOptions
 from archpin.requirements.lines import Parsed, parse_line, split_lines
 from archpin.requirements.model import Inputs, parse_wanted
+from archpin.settings.options import PipOptions
 
 #: Gives the text at a path or URL.
 Opener = Callable[[str], str]
@@ -23,9 +23,12 @@ class TxtReader:
         self._inputs = inputs
         self._opener = opener
         self._done: set[tuple[str, bool]] = set()
+        # As in pip, the options of all files make one list, in the order of their lines.
+        self._options = PipOptions("requirements")
+        inputs.options.append(self._options)
 
     def read(self, location: str, *, constraints: bool = False, parents: tuple[str, ...] = ()) -> None:
-        identity = location if urls.is_url(location) else os.path.realpath(location)
+        identity = urls.checked(location) if urls.is_url(location) else os.path.realpath(location)
         if identity in parents:
             raise UsageError(f"{location} includes itself.")
         if len(parents) >= limits.INCLUDE_DEPTH:
@@ -33,8 +36,6 @@ class TxtReader:
         if (identity, constraints) in self._done:
             return
         self._done.add((identity, constraints))
-        options = PipOptions()
-        self._inputs.options.append(options)
         for line in split_lines(self._opener(location)):
             where = f"{urls.public(location)}:{line.number}"
             parsed = parse_line(line, where)
@@ -43,8 +44,13 @@ class TxtReader:
                 if name in ("requirement", "constraint"):
                     nested = constraints or name == "constraint"
                     self.read(_beside(location, value), constraints=nested, parents=(*parents, identity))
-                elif name not in ("editable", "hash", "use-feature"):
-                    _set(options, name, value, location)
+                elif name.endswith("index-url") and parsed.requirement and "/whl" not in value:
+                    hint = "Put the option on a line of its own, where it holds for the whole file."
+                    raise UsageError(
+                        f"{where}: pip ignores --{name} after a requirement, and uv refuses it.", [hint]
+                    )
+                elif name not in ("editable", "hash", "use-feature", "config-settings"):
+                    _set(self._options, name, value, location)
 
     def _add_requirement(self, parsed: Parsed, where: str, location: str, constraints: bool) -> None:
         editable = dict(parsed.options).get("editable")
@@ -60,12 +66,18 @@ class TxtReader:
         wanted = wanted._replace(
             hashes=tuple(value for algorithm, _, value in hashes if algorithm == "sha256")
         )
+        for setting in (value for name, value in parsed.options if name == "config-settings"):
+            self._options.config_settings_package.append(
+                (wanted.link.url if wanted.link else wanted.name, setting)
+            )
         (self._inputs.constraints if constraints else self._inputs.requirements).append(wanted)
 
 
 def _beside(location: str, other: str) -> str:
     if urls.is_url(other) or urls.is_url(location):
-        return str(urls.local_path(other) or urljoin(location, other))
+        return str(
+            urls.local_path(urls.checked(other) if urls.is_url(other) else other) or urljoin(location, other)
+        )
     return os.path.join(os.path.dirname(location), os.path.expanduser(other.replace("\\", os.sep)))
 
 
@@ -74,7 +86,9 @@ def _set(options: PipOptions, name: str, value: str, location: str) -> None:
     if name == "find-links" and os.path.exists(_beside(location, value)):
         value = _beside(location, value)
     current = getattr(options, attribute)
-    if isinstance(current, list):
-        current.extend(value.split(",") if "binary" in name else [value])
+    if name.endswith("index-url"):
+        options.index_lines.append((name, value))
+    elif isinstance(current, list):
+        current.append(value)
     else:
         setattr(options, attribute, value or True)

@@ -12,11 +12,14 @@ from packaging.version import Version
 
 from archpin.compat.rule import Status
 from archpin.index import urls
+from archpin.index.finder import variant_of
 from archpin.index.pages import File
 from archpin.requirements.model import Link
 from archpin.resolver.judging import Judge, Outcome, release_of
 from archpin.resolver.model import Package, Rejection, Request
 from archpin.resolver.sources import Sources, public
+from archpin.secrets import write_back
+from archpin.settings.options import applies_to
 from archpin.stacks import jax, rules
 from archpin.stacks.base import Context, Need, label_in
 from archpin.target.installed import Installed
@@ -43,7 +46,7 @@ def _came_from(package: Package, link: Link) -> bool:
         if package.installed
         else ""
     )
-    return urls.public(link.url).partition("#")[0] == urls.public(own or "").partition("#")[0]
+    return write_back(urls.address(link.url)) == write_back(urls.address(own or ""))
 
 
 def _is_from(installed: Installed, link: Link) -> bool:
@@ -147,8 +150,10 @@ class Candidates:
         build_named = jax.asks_for_cuda_jaxlib(needs) if name == "jaxlib" else any(map(label_in, specifiers))
         listing = self._sources.listing(name, request.python, jax_page=name == "jaxlib" and build_named)
         pinned = any(map(is_exact, specifiers))
-        prereleases = request.prereleases or name in self._typed_prereleases
-        nightly = "/nightly" in (self._sources.finder.settings.torch_index or "")
+        final = applies_to(name, request.only_final, request.all_releases)
+        prereleases = not final and (request.allows_prereleases(name) or name in self._typed_prereleases)
+        tie = dict(self._sources.finder.settings.torch_ties).get(name)
+        nightly = "/nightly" in (self._sources.finder.settings.torch_index or "") or name.startswith("jax")
         stack = rules.stack_of(name)
 
         def usable(file: File) -> bool:
@@ -160,7 +165,9 @@ class Candidates:
                 and request.python.accepts(file.requires_python)
                 and request.allows_format(name, file)
                 and (name not in request.hashes or not file.sha256 or file.sha256 in request.hashes[name])
-                and (build_named or not stack.only_on_request(release_of(name, file)))
+                and (tie is None or self._honours(tie, file))
+                and not (final and file.version.is_prerelease)
+                and (build_named or request.plain or not stack.only_on_request(release_of(name, file)))
             )
 
         def groups(versions: Iterable[Version]) -> Iterator[list[File]]:
@@ -179,6 +186,12 @@ class Candidates:
         # Otherwise they come last: where nothing else matches (PEP 440), or a dependency says `>=1.0rc1`.
         if not prereleases and (not found or any(specifier.prereleases for specifier in specifiers)):
             yield from groups(each for each in versions if each.is_prerelease)
+
+    def _honours(self, variant: str, file: File) -> bool:
+        """For a package that is tied to the PyTorch index: that variant, or else another from there."""
+        if self._context.as_typed:
+            return file.vendor and (not variant or variant_of(file) in (variant, None))
+        return file.vendor or self._request.may_untie
 
     def _kept(self, name: str) -> Version | None:
         version = None if self._request.upgrades(name) else self._context.kept.get(name)
@@ -214,6 +227,8 @@ class Candidates:
             if file.is_wheel or not best:
                 best.setdefault((release_of(name, file).build, file.vendor), file)
         by_label = sorted(best.values(), key=lambda file: file.version, reverse=True)
+        if self._request.plain:
+            return by_label
         return sorted(
             by_label,
             key=lambda file: (

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from archpin.errors import NothingFitsError
 from archpin.index import urls
+from archpin.index.settings import pypi
 from archpin.resolver import remarks
 from archpin.resolver.model import Request
 from archpin.resolver.remedies import remedies
@@ -19,16 +20,18 @@ _MOST_LINES = 6
 def explain(stuck: StuckError, request: Request, sources: Sources) -> NothingFitsError:
     subject = "This lock cannot run" if request.locked else f"Nothing fits {_few(request.requirements, ', ')}"
     where = f" on {_few(request.machines, '; ')}," if request.seats else " on"
-    obstacles = list(dict.fromkeys(_obstacles(stuck, request, sources)))
-    if len(obstacles) > _MOST_LINES:
-        obstacles[_MOST_LINES:] = [f"and {len(obstacles) - _MOST_LINES} more"]
-    lines = [f"  {line}" for line in obstacles]
+    lines = [f"  {line}" for line in obstacles(stuck, request, sources)]
     if working := list(remedies(stuck, request, sources)):
         lines += ["What would work:", *(f"  {line}" for line in working)]
     torch_refused = any(each.release.name in torch.FAMILY and each.kind == "gpu" for each in stuck.rejections)
     if torch_refused and not request.locked and not sources.finder.settings.torch_index:
         lines.append("The PyTorch index, which has more builds, was not used. See --torch-index.")
     return NothingFitsError(f"{subject}{where} {request.python}.", lines)
+
+
+def obstacles(stuck: StuckError, request: Request, sources: Sources) -> list[str]:
+    found = list(dict.fromkeys(_obstacles(stuck, request, sources)))
+    return found[:_MOST_LINES] + [f"and {len(found) - _MOST_LINES} more"] * (len(found) > _MOST_LINES)
 
 
 def _few(items: Sequence[object], separator: str) -> str:
@@ -84,10 +87,11 @@ def _supply(name: str, causes: list[Cause], request: Request, sources: Sources) 
         yield "a CUDA jaxlib comes only from JAX's page, which was not used (see --jax-index)"
         return
     files = sources.finder.files(name, lambda tags: True)
-    if name in torch.FAMILY:
-        files += sources.finder.torch_files(name, lambda tags: True)
+    if name in sources.finder.too_new:
+        yield f"exclude-newer leaves out what {name} has published since {settings.date_for(name)}"
     if not files:
-        places = map(urls.public, (*settings.first_indexes, *settings.indexes, *settings.find_links))
+        links = () if settings.only_sources(name) else settings.find_links
+        places = map(urls.public, (*(index.url or pypi() for index in settings.searched_for(name)), *links))
         yield f"{name} was not found in {', '.join(places) or 'any index: none is configured'}"
         return
     hashes = {each for wanted in request.requirements if wanted.name == name for each in wanted.hashes}

@@ -15,6 +15,7 @@ from archpin.compat.rule import Verdict
 from archpin.errors import FetchError
 from archpin.index.pages import File
 from archpin.requirements.model import Link, Wanted
+from archpin.settings.options import applies_to
 from archpin.stacks import rules
 from archpin.stacks.base import Need, Release
 from archpin.target.installed import Installed
@@ -41,11 +42,21 @@ class Request:
     no_deps: bool = False
     #: Whether to add no requirements of archpin's own, as when restoring an environment that was broken.
     verbatim: bool = False
-    prereleases: bool = False
+    #: Packages that are left out, whatever requires them.
+    excluded: frozenset[str] = frozenset()
+    #: The names, or ":all:", for which pre-releases count as any other, and those for which they never do.
+    all_releases: frozenset[str] = frozenset()
+    only_final: frozenset[str] = frozenset()
     only_binary: frozenset[str] = frozenset()
     no_binary: frozenset[str] = frozenset()
     prefer_binary: bool = False
-    require_hashes: bool = False
+    #: None leaves it to whether any requirement has a hash.
+    require_hashes: bool | None = None
+    cpu_torch: bool = False
+    #: Whether a tie to the PyTorch index may be dropped, as it may when the file that holds it is being rewritten.
+    may_untie: bool = False
+    #: Whether to choose as pip and uv do, with no thought for builds.
+    plain: bool = False
     relax: bool = False
     allow_unsupported: bool = False
 
@@ -73,7 +84,10 @@ class Request:
         banned, other = (
             (self.no_binary, self.only_binary) if file.is_wheel else (self.only_binary, self.no_binary)
         )
-        return name not in banned and (":all:" not in banned or name in other)
+        return not applies_to(name, banned, other)
+
+    def allows_prereleases(self, name: str) -> bool:
+        return applies_to(name, self.all_releases, self.only_final)
 
     def preferring(self, versions: Mapping[str, Version]) -> Request:
         kept = {name: version for name, version in versions.items() if not self.upgrades(name)}

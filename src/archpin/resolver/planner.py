@@ -83,6 +83,8 @@ def _check_hashes(plan: Plan, sources: Sources) -> None:
     request = plan.request
     allowed = request.hashes
     for package in plan.changes if allowed or request.require_hashes else ():
+        if request.require_hashes is False and package.name not in allowed:
+            continue
         if package.link and package.link.fragment("sha256") and package.name not in allowed:
             continue
         if package.name not in allowed or package.file is None:

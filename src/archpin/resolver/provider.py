@@ -17,7 +17,7 @@ from archpin.resolver.candidates import Candidates, allows, is_exact
 from archpin.resolver.model import Package, Rejection, Request
 from archpin.resolver.settling import Settlement
 from archpin.resolver.sources import Sources, dependency
-from archpin.stacks import rules
+from archpin.stacks import rules, torch
 from archpin.stacks.base import Context, Need, Release
 from archpin.tasks import Once
 
@@ -54,10 +54,17 @@ class Provider(AbstractProvider[Need, Pin, Key], BaseReporter[Need, Pin, Key]):
             ]
             for name, listed in _by_name(request.constraints).items()
         }
+        if request.cpu_torch and request.python.system != "darwin":
+            for name in ("torch", *torch.COMPANIONS):
+                self._constraints.setdefault(name, []).append(
+                    Need(name, build="cpu", optional=True, why="uv's torch-backend is cpu")
+                )
         self._order = {wanted.name: at for at, wanted in reversed(list(enumerate(request.requirements)))}
         self._stated: Once[Pin, list[Need]] = Once(self._stated_needs)
         self._added: Once[Package, list[Need]] = Once(
-            lambda package: list(rules.needs(package.release, context))
+            lambda package: [
+                need for need in rules.needs(package.release, context) if need.name not in request.excluded
+            ]
         )
         self._satisfied: dict[tuple[Need, Package], bool] = {}
         self._prefetched: set[tuple[Key, str]] = set()
@@ -83,6 +90,8 @@ class Provider(AbstractProvider[Need, Pin, Key], BaseReporter[Need, Pin, Key]):
         return self._constraints.get(name, [])
 
     def _needs_for(self, given: Wanted, *, typed: bool, optional: bool = False) -> Iterator[Need]:
+        if given.name in self._request.excluded:
+            return
         for each in self._overrides.get(given.name, [given]) if not optional else [given]:
             merged = each._replace(extras=tuple(dict.fromkeys(given.extras + each.extras)))
             wanted, build = rules.stack_of(each.name).translate(

@@ -57,6 +57,8 @@ def context_for(request: Request, variant: str | None, *, as_typed: bool = True)
         request.kept,
         next(filter(None, labels), variant),
         request.no_deps,
+        request.cpu_torch,
+        request.plain,
     )
 
 
@@ -72,7 +74,8 @@ class Solver:
             return self._one_major(request, {}, as_typed=True)
         except StuckError as error:
             stuck, earlier = error, error.rejections
-        if not request.locked and _has_build_choice(request, stuck):
+        tied = self._sources.finder.settings.torch_ties
+        if not request.locked and (tied or _has_build_choice(request, stuck)):
             try:
                 return _after(earlier, self._corrected(request, {}))
             except StuckError as error:

@@ -10,14 +10,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from archpin.errors import UsageError
+from archpin.errors import FetchError, UsageError
 from archpin.index import urls
 from archpin.index.client import Client
 from archpin.index.finder import Finder
 from archpin.index.pages import File, parse_version, split_filename
 from archpin.requirements.model import Link, Wanted, from_standard
 from archpin.resolver.model import Package
-from archpin.stacks import torch
 from archpin.stacks.base import Release
 from archpin.target.installed import Installed
 from archpin.target.python import Python
@@ -43,7 +42,6 @@ class Sources:
         self._builder = builder
         self.children = builder.children
         self._listings = Once(self._list)
-        self._torch_files = Once(self._list_torch_files)
         self._conclusions: Once[File | Installed, Facts] = Once(self._conclude)
         #: For a VCS link, the link to the commit that it is to stay at.
         self.locked_commits: dict[Link, Link] = {}
@@ -52,29 +50,48 @@ class Sources:
     def listing(self, name: str, python: Python, *, jax_page: bool = False) -> Listing:
         return self._listings((name, python, jax_page))
 
+    def give_up_on_torch_index(self, error: FetchError) -> None:
+        self.finder.give_up_on_torch_index(error)
+        self._listings = Once(self._list)
+
     def _list(self, key: tuple[str, Python, bool]) -> Listing:
         name, python, jax_page = key
-        if name in torch.FAMILY:
-            self.background.start(lambda: self._torch_files((name, python)))
-        files = self.finder.files(name, python.fits)
-        if name in torch.FAMILY:
-            files += self._torch_files((name, python))
-        if jax_page:
-            files += self.finder.jax_files(name, python.fits)
+        settings = self.finder.settings
+        # macOS has one build, and the default index has it.
+        vendors = (
+            python.system != "darwin"
+            or "/nightly" in (settings.torch_index or "")
+            or name in dict(settings.torch_ties)
+        )
         listing = defaultdict(list)
-        for file in files:
+        for file in self.finder.files(name, python.fits, vendors=vendors, jax_page=jax_page):
             listing[public(file.version)].append(file)
-        return dict(sorted(listing.items(), key=lambda item: item[0], reverse=True))
-
-    def _list_torch_files(self, key: tuple[str, Python]) -> list[File]:
-        name, python = key
-        if python.system == "darwin" and "/nightly" not in (self.finder.settings.torch_index or ""):
-            return []  # macOS has one build, and the default index has it.
-        return self.finder.torch_files(name, python.fits)
+        newest_first = sorted(listing.items(), key=lambda item: item[0], reverse=True)
+        if not any(file.tier for files in listing.values() for file in files):
+            return dict(newest_first)
+        tiered = sorted(newest_first, key=lambda item: min(file.tier for file in item[1]))
+        return {version: _of_best_tier(files) for version, files in tiered}
 
     def metadata(self, package: Package) -> Metadata:
         if package.installed:
             return self.on_disk.metadata(package.installed)
+        for entry in self.children.options.dependency_metadata:
+            if entry["name"] == package.name and parse_version(entry.get("version", "")) in (
+                None,
+                package.version,
+            ):
+                requires, extras = (
+                    tuple(entry.get("requires-dist", ())),
+                    tuple(entry.get("provides-extra", ())),
+                )
+                return Metadata(
+                    package.name,
+                    str(package.version),
+                    entry.get("requires-python", ""),
+                    requires,
+                    extras,
+                    True,
+                )
         if package.file:
             return (self.wheels.metadata if package.file.is_wheel else self._builder.sdist)(package.file)
         assert package.link
@@ -93,7 +110,7 @@ class Sources:
     def named(self, requirements: Iterable[Wanted], python: Python) -> tuple[Wanted, ...]:
         """The requirements that apply to `python`, with a name for each link that had none."""
         applying = [wanted for wanted in requirements if python.applies(wanted.marker)]
-        self.client.remember_credentials(
+        self.client.credentials.remember(
             wanted.link.url.removeprefix("git+") for wanted in applying if wanted.link
         )
         return tuple(
@@ -115,6 +132,12 @@ class Sources:
         if not (version := parse_version(metadata.version)):
             raise UsageError(f"{urls.public(link.url)} has the invalid version {metadata.version!r}.")
         return Package(Release(canonicalize_name(metadata.name), version), link=link, commit=commit)
+
+
+def _of_best_tier(files: list[File]) -> list[File]:
+    """Labelled builds from a vendor's index stand beside the others, whichever index those are from."""
+    best = min((file.tier for file in files if file.tier or not file.vendor), default=0)
+    return [file for file in files if file.tier == best or (file.vendor and not file.tier)]
 
 
 def public(version: Version) -> Version:

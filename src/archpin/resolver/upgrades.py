@@ -25,7 +25,8 @@ def held_back(plan: Plan, neighbours: Neighbours, sources: Sources) -> Iterator[
         offered = (
             version
             for version, files in listing.items()
-            if (request.prereleases or not version.is_prerelease) and not all(file.yanked for file in files)
+            if (request.allows_prereleases(name) or not version.is_prerelease)
+            and not all(file.yanked for file in files)
         )
         newest = next(offered, None)
         stays = bool(earlier and public(earlier.version) >= public(package.version))

@@ -83,6 +83,8 @@ class Context:
     variant: str | None = None
     #: Whether dependencies are left out, so that no extra can bring anything in.
     no_deps: bool = False
+    cpu_torch: bool = False
+    plain: bool = False
 
 
 class Stack:

@@ -80,6 +80,8 @@ def _is_optional(name: str, seat: Seat) -> bool:
 
 
 def reads(release: Release, context: Context) -> bool:
+    if context.plain:
+        return False
     if context.seats and all(_is_optional(release.name, seat) for seat in context.seats):
         return False
     return stack_of(release.name).reads(release, context)

@@ -29,7 +29,7 @@ def cuda_of(build: str) -> Number | None:
 
 def wants_cpu(context: Context) -> bool:
     """An explicit `+cpu` on any of the family is the user's decision for all of it."""
-    return any(
+    return context.cpu_torch or any(
         wanted.name in FAMILY and label_in(chosen_version(wanted)) == "cpu" for wanted in context.typed
     )
 

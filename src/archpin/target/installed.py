@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import csv
 import json
@@ -17,6 +18,7 @@ from typing import Any, Literal
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from archpin.files import sha256_of
 from archpin.target.conda import CondaMeta
 from archpin.target.interpreter import Interpreter
 
@@ -125,6 +127,11 @@ def _size(path: str) -> int | None:
         return os.stat(path).st_size
     except OSError:
         return None
+
+
+def record_hash(path: Path) -> str:
+    """A file's hash as a RECORD spells it."""
+    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(sha256_of(path))).decode().rstrip("=")
 
 
 def parse_record(data: bytes) -> dict[str, tuple[str, str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from archpin.compat.hardware import Driver, Machine
 from archpin.errors import UsageError
 from archpin.files import read_text
 from archpin.target import profiles
-from archpin.target.names import gpu_named
+from archpin.target.names import driver_version, gpu_named
 
 NO_GPU = Machine((), Driver())
 
@@ -24,9 +25,10 @@ def saved(files: Iterable[Path]) -> list[Machine]:
 def named(
     gpus: Sequence[str], driver: str | None, profiled: Iterable[Machine], *, windows: bool
 ) -> tuple[Machine, ...]:
-    """Each GPU name is a machine of its own. `A100@535` gives one its own driver."""
+    """Each GPU name is a machine of its own, with a card for each repeat. `A100@535` names its driver."""
     names = [name.strip() for value in gpus for name in re.split(r"[,;]", value) if name.strip()]
-    machines = [_from_name(name, driver, windows) for name in names]
+    counts = Counter(_from_name(name, driver, windows) for name in names)
+    machines = [machine._replace(gpus=machine.gpus * count) for machine, count in counts.items()]
     for machine in profiled:
         if driver and machine.driver.assumed:
             machine = machine._replace(driver=stated_driver(driver, windows))
@@ -37,7 +39,7 @@ def named(
 
 
 def stated_driver(version: str, windows: bool) -> Driver:
-    return Driver(profiles.driver_version(version), windows=windows)
+    return Driver(driver_version(version), windows=windows)
 
 
 def _from_name(text: str, driver: str | None, windows: bool) -> Machine:

@@ -1,4 +1,4 @@
-"""GPU names as people, Slurm and nvidia-smi write them, from indexes/gpus.tsv."""
+"""GPU names and driver versions as people, Slurm and nvidia-smi write them, from indexes/gpus.tsv."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from archpin.compat.toolkits import number
 from archpin.errors import UsageError
 from archpin.tables import FOLDER
 
+VERSION = r"\d{1,4}(?:\.\d{1,4}){0,3}"
 _CAPABILITY = re.compile(r"(?:sm|compute|cc)[_ -]?(\d{1,2})\.?(\d)[af]?|(\d{1,2})\.(\d)", re.IGNORECASE)
 _BRANDS = {"nvidia", "geforce", "tesla", "gpu", "generation", "tensor", "core"}
 #: Memory, form factor, MIG slices and vGPU profiles: none changes the chip.
@@ -33,6 +34,14 @@ def _words(name: str) -> tuple[str, ...]:
 def _rows() -> list[_Row]:
     lines = (line.split("\t") for line in (FOLDER / "gpus.tsv").read_text("utf-8").splitlines()[1:])
     return [_Row(name, _words(name), tuple(capabilities.split("|"))) for name, capabilities, _ in lines]
+
+
+def driver_version(text: str) -> str:
+    match = re.fullmatch(rf"[Rr]?({VERSION})", text.strip())
+    if not match or int(match[1].partition(".")[0]) < 100:
+        hint = "Give the driver's own number, such as 535 or 535.161.08, not a CUDA version."
+        raise UsageError(f"{text!r} is not a driver version.", [hint])
+    return match[1]
 
 
 def gpu_named(text: str) -> Gpu:
@@ -66,7 +75,8 @@ def _matches(typed: str) -> list[_Row]:
         words = words[:-1]
     essential = tuple(word for word in words if not _DETAIL.fullmatch(word))
     # Some clusters write v100l for the model with more memory.
-    plain = tuple(re.sub(r"(?<=100)[ld]$", "", word) for word in essential)
+    # A Tesla's last letters say how it is cooled.
+    plain = tuple(re.sub(r"(?<=100)[ld]$|(?<=^[km]\d\d)[cmst]+$", "", word) for word in essential)
     for wanted in filter(None, (words, essential, plain)):
         if exact := [row for row in _rows() if "".join(row.words) == "".join(wanted)]:
             return exact[:1] if len({row.capabilities for row in exact}) == 1 else exact

@@ -6,6 +6,7 @@ This looks up only the names that match a pattern. Layout: PKWARE's APPNOTE, sec
 
 from __future__ import annotations
 
+import io
 import re
 import struct
 import zlib
@@ -22,6 +23,7 @@ _TAIL = 96 * 1024
 _ENTRY = struct.Struct("<10xH4xIIIHH10xI")
 _ENTRY_MAGIC = b"PK\x01\x02"
 _LOCAL = struct.Struct("<4s22xHH")
+_STORED, _DEFLATED = 0, 8
 _FIRST_READ, _LARGEST_READ = 256 * 1024, 2 * limits.MIB
 
 
@@ -34,7 +36,8 @@ class Member(NamedTuple):
     #: What it costs to read: the compressed size in a wheel, the file's size on disk.
     size: int
     offset: int = 0
-    deflated: bool = False
+    #: How it is compressed, by the zip format's number.
+    method: int = 0
     crc: int = 0
 
 
@@ -69,15 +72,15 @@ class RemoteBytes:
     """A file on a server. Its end is fetched at once and kept, since the zip directory is there."""
 
     def __init__(self, client: Client, file: File) -> None:
-        self._client, self._url = client, file.url
+        self._client, self._url = client, client.url_of(file)
         try:
-            self._tail = client.range(file.url, max(0, file.size - _TAIL) if file.size else -1, _TAIL)
+            self._tail = client.range(self._url, max(0, file.size - _TAIL) if file.size else -1, _TAIL)
         except NoRangesError:
             if file.size:
                 raise
             # Some servers refuse only ranges that count from the end.
-            total = client.range(file.url, 0, 1).total
-            self._tail = client.range(file.url, max(0, total - _TAIL), _TAIL)
+            total = client.range(self._url, 0, 1).total
+            self._tail = client.range(self._url, max(0, total - _TAIL), _TAIL)
         self.size = self._tail.total
         if file.size not in (None, self.size):
             raise FetchError(f"{file.url} has {self.size} bytes, and its index says {file.size}.")
@@ -91,6 +94,24 @@ class RemoteBytes:
         if part.total != self.size or part.etag != self._tail.etag:
             raise FetchError(f"{self._url} changed while it was being read.", ["Try again."])
         return part.data + kept
+
+
+class _Seekable(io.RawIOBase):
+    def __init__(self, source: Bytes) -> None:
+        self._source, self._at = source, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = max(0, (0, self._at, self._source.size)[whence] + offset)
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(0, self._source.size - self._at)
+        data = self._source.read(self._at, left if size < 0 else min(size, left))
+        self._at += len(data)
+        return data
 
 
 class Archive:
@@ -136,17 +157,20 @@ class Archive:
                 extra = data[name_end : name_end + extra_size]
                 _, packed, offset = _widen([plain, packed, offset], extra)
                 name = data[at + _ENTRY.size : name_end].decode("utf-8", "replace")
-                members[name] = Member(name, packed, offset, method != 0, crc)
+                members[name] = Member(name, packed, offset, method, crc)
         return list(members.values())
 
     def stream(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
+        if member.method not in (_STORED, _DEFLATED):
+            yield from self._stream_rare(member, budget)
+            return
         inflater = zlib.decompressobj(-15)
         inflated = crc = spent = 0
         for spent, chunk in self._packed(member, min(budget, member.size)):
             pending = chunk
             while True:
                 try:
-                    data = inflater.decompress(pending, limits.MIB) if member.deflated else pending
+                    data = inflater.decompress(pending, limits.MIB) if member.method else pending
                 except zlib.error:
                     raise BadArchiveError(f"{member.name} is damaged") from None
                 inflated, crc, pending = inflated + len(data), zlib.crc32(data, crc), inflater.unconsumed_tail
@@ -154,10 +178,29 @@ class Archive:
                     limit = limits.INFLATED_BYTES // limits.MIB
                     raise BadArchiveError(f"{member.name} inflates past the limit of {limit} MiB")
                 yield spent, data
-                if not member.deflated or (not pending and len(data) < limits.MIB):
+                if not member.method or (not pending and len(data) < limits.MIB):
                     break
         if spent == member.size and crc != member.crc:
             raise BadArchiveError(f"{member.name} is damaged")
+
+    def _stream_rare(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
+        """bzip2 and LZMA, which pip also reads, are left to `zipfile`."""
+        import lzma
+        import zipfile
+
+        file, inflated = _Seekable(self._source), 0
+        try:
+            with zipfile.ZipFile(file) as archive, archive.open(member.name) as stream:
+                while data := stream.read(_FIRST_READ):
+                    if (inflated := inflated + len(data)) > limits.INFLATED_BYTES:
+                        raise BadArchiveError(
+                            f"{member.name} inflates past the limit of {limits.INFLATED_BYTES // limits.MIB} MiB"
+                        )
+                    yield (spent := min(member.size, file.tell() - member.offset)), data
+                    if spent >= budget < member.size:
+                        return
+        except (zipfile.BadZipFile, lzma.LZMAError, OSError, EOFError, KeyError, ValueError, RuntimeError):
+            raise BadArchiveError(f"{member.name} is damaged, or compressed in an unknown way") from None
 
     def _packed(self, member: Member, size: int) -> Iterator[tuple[int, bytes]]:
         """The stored bytes in growing pieces, so that a reader who stops early wastes little."""

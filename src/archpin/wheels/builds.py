@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from archpin import limits, toml
 from archpin.children import Children
 from archpin.events import Event
 from archpin.index import urls
-from archpin.index.pages import File, parse_version
+from archpin.index.pages import File, parse_version, split_filename
 from archpin.requirements.model import Link
 from archpin.tasks import Once
 from archpin.wheels.metadata import Metadata, header_fields, parse_metadata
@@ -41,41 +42,51 @@ class Builder:
         self.source: Once[Link, Described] = Once(self._source)
 
     def _sdist(self, file: File) -> Metadata:
-        python = self.children.interpreter.python
-        key = f"{file.sha256} {python.series} {python.platform}"  # setup.py may look at both.
+        children, name = self.children, (split_filename(file.filename) or ("",))[0]
+        python = children.interpreter.python
+        # setup.py may look at all of these.
+        key = " ".join([str(file.sha256), python.series, python.platform, *children.config_settings(name)])
         if file.sha256 and (saved := self._client.cache.get_json("sdists-1", key)):
             return Metadata.from_json(saved)
         path = self._client.download(file).path
         metadata, pure = _look_into(path)
         if metadata is None:
-            metadata = self._build_pure(path) if pure else self._build(path.as_uri(), file.filename).metadata
+            children.check_build(file.filename)
+            metadata = (
+                self._build_pure(path, name)
+                if pure
+                else self._build(path.as_uri(), file.filename, name).metadata
+            )
         if file.sha256:
             self._client.cache.put_json("sdists-1", key, metadata)
         return metadata
 
     def _source(self, link: Link) -> Described:
-        path = None if link.fragment("subdirectory") else urls.local_path(link.url.partition("#")[0])
+        path = None if link.fragment("subdirectory") else urls.local_path(link.url)
         project = path / "pyproject.toml" if path else None
         if project and project.is_file() and (metadata := _from_pyproject(project.read_bytes())):
             return Described(metadata)
-        return self._build(urls.public(link.url), urls.public(link.url))
+        url = shown = urls.public(link.url)
+        self.children.check_build(shown, is_folder=link.is_folder)
+        if url.startswith("http"):  # pip is given no logins.
+            file = File.at(url, Version("0"), link.fragment("sha256"))
+            url = self._client.download(file).path.as_uri() + "".join(url.partition("#")[1:])
+        return self._build(url, shown, link.url)
 
-    def _build_pure(self, sdist: Path) -> Metadata:
+    def _build_pure(self, sdist: Path, name: str) -> Metadata:
         """With nothing to compile, uv has built a wheel before pip has its metadata."""
         self._client.progress(Event("detail", f"Building {sdist.name} for its metadata"))
         folder = self.children.scratch_file("built", "").parent
-        self.children.uv(
-            [
-                "build",
-                "--wheel",
-                "--out-dir",
-                str(folder),
-                *self.children.build_options,
-                *self.children.uv_sources,
-                str(sdist),
-            ],
-            f"to build {sdist.name}",
-        )
+        arguments = [
+            "build",
+            "--wheel",
+            "--out-dir",
+            str(folder),
+            *self.children.isolation_flags(name),
+            *(f"--config-settings={each}" for each in self.children.config_settings(name)),
+            str(sdist),
+        ]
+        self.children.uv(arguments, f"to build {sdist.name}", builds=True)
         with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
             return parse_metadata(
                 wheel.read(
@@ -83,7 +94,7 @@ class Builder:
                 )
             )
 
-    def _build(self, url: str, shown: str) -> Described:
+    def _build(self, url: str, shown: str, name: str) -> Described:
         self._client.progress(Event("step", f"Asking pip for the metadata of {shown}"))
         children = self.children
         report = children.scratch_file("report.json", "")
@@ -95,11 +106,15 @@ class Builder:
             "--ignore-requires-python",
             "--quiet",
         ]
-        arguments += children.build_options
+        arguments += [
+            *children.isolation_flags(name),
+            "--report",
+            str(report),
+            "-r",
+            str(children.scratch_file("r.txt", children.pip_line(url, name))),
+        ]
         children.pip(
-            [*arguments, "--report", str(report), url],
-            f"to get the metadata of {shown}",
-            anywhere=children.build_isolation,
+            arguments, f"to get the metadata of {shown}", builds=True, anywhere=children.is_isolated(name)
         )
         item = json.loads(report.read_bytes())["install"][0]
         fields = {

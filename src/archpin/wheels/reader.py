@@ -10,7 +10,7 @@ from typing import TypeVar
 from packaging.utils import canonicalize_name
 
 from archpin import limits
-from archpin.errors import FetchError
+from archpin.errors import FetchError, UsageError
 from archpin.events import Event
 from archpin.index import urls
 from archpin.index.client import Client, NoRangesError
@@ -106,7 +106,7 @@ class WheelReader:
         """PEP 658 metadata. If it is missing or wrong, the wheel itself still has it."""
         if not file.sidecar or urls.local_path(file.url):
             return None
-        address, mark, query = file.url.partition("?")
+        address, mark, query = self._client.url_of(file).partition("?")
         data = self._client.small(f"{address}.metadata{mark}{query}", limits.METADATA_BYTES)
         if data is None or file.sidecar_sha256 not in (None, hashlib.sha256(data).hexdigest()):
             return None
@@ -126,7 +126,9 @@ class WheelReader:
                     path = self._client.download(file).path
             return use(Archive(LocalBytes(path)))
         except BadArchiveError as error:
-            raise FetchError(f"Cannot read {file.url}: {error}.") from None
+            # A file that the user named is input. One that an index lists is the index's fault.
+            kind = UsageError if not file.page and urls.local_path(file.url) else FetchError
+            raise kind(f"Cannot read {file.url}: {error}.") from None
         except FileNotFoundError:
             raise FetchError(f"Cannot read {file.url}: there is no such file.") from None
 

@@ -1,0 +1,173 @@
+"""Decide the index settings from layers of options. docs/configuration.md has the order. No I/O."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from archpin.errors import UsageError
+from archpin.index import dates, urls
+from archpin.index.settings import TORCH_INDEX, Index, IndexSettings, Network, pypi
+from archpin.settings.options import PipOptions, merge
+from archpin.settings.vendor_lines import VendorLines
+
+
+def index_settings(
+    layers: Sequence[PipOptions], torch_index: str | None, jax_page: str | None, *, as_written: bool = False
+) -> IndexSettings:
+    """Merge the layers, strongest first.
+
+    A line for the PyTorch index or the JAX page chooses a channel and a variant, and never replaces the main index.
+    With `as_written` it is an index like any other, as it is for pip and uv.
+    """
+    options = merge(layers)
+    vendors = VendorLines(torch_index, jax_page, as_written)
+    backend = options.torch_backend not in (None, "auto") and not as_written
+    if backend:
+        vendors.take(Index(f"{TORCH_INDEX}/{options.torch_backend}"), for_all=False)
+    declared = _by_name(index for layer in layers for index in layer.indexes)
+    indexes = list(_search_order(layers, declared, options.index_strategy, vendors))
+    links = [index.url for index in vendors.others(Index(url, flat=True) for url in options.find_links)]
+    ties = dict(
+        _ties(options, declared, next((each for each in indexes if each.default), Index("")), vendors)
+    )
+    if options.no_index and ties:
+        raise UsageError(f"{next(iter(ties))} is tied to an index, and --no-index rules out every index.")
+    exclude_newer = [
+        *options.exclude_newer_package,
+        *([("", options.exclude_newer)] * bool(options.exclude_newer)),
+    ]
+    for _, text in exclude_newer:
+        dates.cutoff(text)
+    settings = IndexSettings(
+        () if options.no_index else tuple(indexes),
+        tuple(links),
+        bool(options.no_index),
+        tuple(ties.items()),
+        tuple(exclude_newer),  # type: ignore[arg-type]
+        network=_network(options),
+    )
+    private = bool(options.no_index) or not any(each.default and _is_pypi(each.url) for each in indexes)
+    return vendors.added_to(settings, private=private)
+
+
+def _is_pypi(url: str) -> bool:
+    return not url or url.rstrip("/") == pypi()
+
+
+def _by_name(indexes: Iterable[Index]) -> list[Index]:
+    """Of two indexes with one name, the stronger counts."""
+    found: dict[object, Index] = {}
+    for index in indexes:
+        found.setdefault(index.name or index, index)
+    return list(found.values())
+
+
+def _search_order(
+    layers: Sequence[PipOptions], declared: list[Index], strategy: str | None, vendors: VendorLines
+) -> Iterator[Index]:
+    general = vendors.others(each for each in declared if not each.explicit and not each.default)
+    # Poetry's primary sources, and PDM's once one is named pypi, are all that those tools search.
+    if own := vendors.others(each for each in declared if each.default and each.priority != "first"):
+        in_project = vendors.others(
+            each for layer in layers if layer.place == "project" for each in layer.indexes
+        )
+        flags = vendors.others(_plain([layers[0].index_url, *layers[0].extra_index_url]))
+        yield from (*own, *flags, *(each for each in general if each in in_project))
+        return
+    #: Each place's main index, strongest first, and its extra indexes.
+    mains: list[tuple[str, Index]] = []
+    extras: list[tuple[str, Index]] = []
+    replaced = False
+    for layer in layers:
+        defaults = [each for each in layer.indexes if each.default and each in declared]
+        mains += [(layer.place, each) for each in vendors.others([*defaults, *_plain([layer.index_url])])]
+        extras += [(layer.place, each) for each in vendors.others(_plain(layer.extra_index_url))]
+        in_file: list[Index] = []
+        for option, url in layer.index_lines:
+            for index in vendors.others([Index(url)]):
+                if option == "index-url":  # As in pip, it takes the place of every index so far.
+                    mains, in_file = (
+                        [*(each for each in mains if each[0] != layer.place), (layer.place, index)],
+                        [],
+                    )
+                    replaced = True
+                else:
+                    in_file.append(index)
+        extras += [(layer.place, each) for each in in_file]
+    from_uv = [each for each in (*general, *(index for _, index in mains)) if each.priority == "first"]
+    if from_uv and not any(place == "pip" for place, _ in (*mains, *extras)):
+        # Only uv is set up here, and for uv a requirements file comes last.
+        mains.sort(key=lambda each: each[0] == "requirements")
+    elif replaced:
+        extras = [each for each in extras if each[0] == "requirements"]
+    main = mains[0][1] if mains else Index("")
+    if from_uv:  # uv takes pip's flags and lines for its own kind of index.
+        flags, lines = (
+            [each._replace(priority="first") for place, each in extras if place == own]
+            for own in ("flags", "requirements")
+        )
+        by_variable = [each for each in general if each in _variables(layers)]
+        general = [*by_variable, *flags, *(each for each in general if each not in by_variable), *lines]
+        extras = [each for each in extras if each[0] == "pip"]
+    # Of two files that fit equally well, pip takes the one from the index that was named last.
+    in_order = sorted(extras, key=lambda each: ("pip", "flags", "requirements").index(each[0]))
+    named = [*([] if main.explicit else [main._replace(default=True)]), *(each for _, each in in_order)]
+    pool = [each for at, each in enumerate(named) if each.url not in [other.url for other in named[:at]]][
+        ::-1
+    ]
+    for index in (*general, *pool):
+        if index.priority == "first" and (index.default or strategy == "unsafe-best-match"):
+            index = index._replace(priority="pooled")
+        elif index.priority == "first" and strategy == "unsafe-first-match":
+            index = index._replace(priority="preferred")
+        # pip passes over an index that answers 403, and so does uv once it may look further.
+        by_pip = len(pool) > 1 and index.priority == "pooled" and not index.name
+        if by_pip or (strategy or "").startswith("unsafe"):
+            index = index._replace(ignored_statuses=(*index.ignored_statuses, 403))
+        yield index
+
+
+def _variables(layers: Sequence[PipOptions]) -> list[Index]:
+    """The indexes in uv's variables, which are the first of uv's layers."""
+    return next((layer.indexes for layer in layers if layer.place == "uv"), [])
+
+
+def _plain(locations: Iterable[str | None]) -> list[Index]:
+    return [Index(url) for url in locations if url]
+
+
+def _ties(
+    options: PipOptions, declared: list[Index], main: Index, vendors: VendorLines
+) -> Iterator[tuple[str, Index]]:
+    found: dict[str, Index] = {}
+    for tie in options.ties:
+        by_name = [each for each in declared if each.name == tie.index_name] if tie.index_name else [main]
+        index = tie.defined or next(iter(by_name), None)
+        if index is None:
+            raise UsageError(
+                f"{tie.where} ties {tie.project} to the index {tie.index_name!r}, which is not defined."
+            )
+        if urls.public((earlier := found.setdefault(tie.project, index)).url) != urls.public(index.url):
+            message = f"{tie.where} ties {tie.project} to {index.url}, and another project ties it to {earlier.url}."
+            raise UsageError(message)
+    for project, index in found.items():
+        if own := vendors.tie(project, index):
+            yield project, own
+
+
+def _network(options: PipOptions) -> Network:
+    timeout = options.timeout or Network.timeout
+    cleared = [(f"{name}_proxy", "") for name in ("http", "https", "all") if options.no_proxy_env]
+    return Network(
+        timeout,
+        options.timeout or Network.optional_timeout,
+        Network.retries if options.retries is None else options.retries,
+        bool(options.offline),
+        options.cert and os.path.abspath(os.path.expanduser(options.cert)),
+        options.client_cert and os.path.abspath(os.path.expanduser(options.client_cert)),
+        options.proxy and (options.proxy if "://" in options.proxy else f"http://{options.proxy}"),
+        tuple(host.rpartition("://")[2].rstrip("/") for host in options.trusted_host),
+        (*cleared, *options.proxy_variables[::-1]),
+        options.keyring_provider not in (None, "disabled"),
+    )
