@@ -1,14 +1,19 @@
 """A pinned file gives the target its plan, and all else what it got before. Real uv, pip and Poetry judge."""
 
+import functools
 import os
 import re
 import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.markers import Marker
 
 from archpin import toml
 from archpin.requirements import edit_txt, toml_edits
+from archpin.requirements.pins import unless
 from tests.support.running import UV, Venv, spawn, succeed
 from tests.support.wheels import project, torch_wheel, wheel
 
@@ -113,6 +118,29 @@ def test_an_extra_for_another_build_keeps_its_version(archpin, vendors):
     assert uv_gives(vendors, "export", "--no-hashes", "--extra", "gpu")
 
 
+@given(
+    st.recursive(
+        st.sampled_from(
+            [
+                "os_name == 'a'",
+                "'a' in platform_release",
+                "python_version < '3.11'",
+                "sys_platform not in 'b'",
+            ]
+        ),
+        lambda inner: st.tuples(
+            inner, st.sampled_from(["{} and {}", "{} or {}", "({}) and ({})"]), inner
+        ).map(lambda each: each[1].format(each[0], each[2])),
+    ),
+    st.tuples(*[st.sampled_from("ab")] * 3, st.sampled_from(["3.10", "3.11"])),
+)
+def test_the_marker_for_the_users_line_is_the_opposite_of_the_pins(marker, values):
+    environment = dict(
+        zip(("os_name", "platform_release", "sys_platform", "python_version"), values, strict=True)
+    )
+    assert Marker(unless([marker])).evaluate(environment) != Marker(marker).evaluate(environment)
+
+
 def test_a_labelled_build_among_the_users_links_does_not_beat_the_pin(archpin, vendors, env):
     name, data = torch_wheel("2.16.0", None)
     Path(name).write_bytes(data)
@@ -213,15 +241,21 @@ def test_the_real_tools_pick_the_plan_from_each_form(archpin, vendors, tmp_path,
         monkeypatch.setenv("UV_PROJECT_ENVIRONMENT", str(env))
         uv_gives(vendors, "sync", *selection)
         results = [env.versions]
+        # uv locks with one wheel's metadata for a whole release, and the stand-ins' differ by platform.
+        planned = {name: version for name, version in planned.items() if "cudnn" not in name}
     for got in results:
-        assert {name: got.get(name) for name in planned} == planned, Path(name).read_text()
+        assert {name: got.get(name) for name in planned} == planned
 
 
 @pytest.fixture(scope="session")
-def tools(tmp_path_factory):
-    env = Venv(tmp_path_factory.mktemp("tools") / "env")
-    env.uv("install", "poetry", "pdm")
-    return env.path / "bin"
+def tool(tmp_path_factory):
+    @functools.cache
+    def installed(name, extras=""):
+        env = Venv(tmp_path_factory.mktemp(name) / "env")
+        env.uv("install", name + extras)
+        return env.path / "bin" / name
+
+    return installed
 
 
 POETRY = "[tool.poetry]\npackage-mode = false\n"
@@ -242,7 +276,7 @@ OTHER_TOOLS = {
 
 @pytest.mark.pypi
 @pytest.mark.parametrize("form", OTHER_TOOLS)
-def test_poetry_and_pdm_pick_the_plan(archpin, vendors, tools, env, tmp_path, form):
+def test_poetry_and_pdm_pick_the_plan(archpin, vendors, tool, env, tmp_path, form):
     Path("pyproject.toml").write_text(OTHER_TOOLS[form].format(simple=vendors.simple, torch=vendors.torch))
     ran = archpin("pin pyproject.toml --gpu P100 --format json")
     assert ran.code == 0, ran.text
@@ -254,7 +288,9 @@ def test_poetry_and_pdm_pick_the_plan(archpin, vendors, tools, env, tmp_path, fo
         "POETRY_KEYRING_ENABLED": "false",
         "PDM_CHECK_UPDATE": "false",
     }
-    command = [tools / "pdm", "install"] if form == "pdm" else [tools / "poetry", "install", "--all-extras"]
+    command = (
+        [tool("pdm", "[locked]"), "install"] if form == "pdm" else [tool("poetry"), "install", "--all-extras"]
+    )
     done = spawn(*command, env=os.environ | variables)
     assert done.code == 0, done.text + Path("pyproject.toml").read_text()
     assert {name: env.versions.get(name) for name in planned} == planned

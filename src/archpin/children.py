@@ -257,7 +257,7 @@ class Children:
 
     @contextlib.contextmanager
     def _netrc(self, logins: Mapping[str, Login]) -> Iterator[tuple[dict[str, str], list[int]]]:
-        """The variable that names a netrc with these logins, and the descriptors that the child needs for it."""
+        """The variable that names a netrc with these logins, and the descriptors to pass for it."""
         if not logins:
             yield {}, []
             return

@@ -90,7 +90,9 @@ def write_all(contents: Mapping[Path, bytes]) -> None:
 
 @contextmanager
 def _prepared(path: Path, data: bytes) -> Iterator[Callable[[], object]]:
-    """Gives the last step of writing a file: a rename, or a plain write where a rename would change what it is."""
+    """Gives the last step of writing a file: a rename, or a plain write where a rename would change what it
+    is.
+    """
     status = path.stat() if path.exists() else None
     if status and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))

@@ -25,7 +25,10 @@ _known: dict[str, tuple[str, str]] = {}
 
 
 def expand(text: str) -> str:
-    """Fill in each `${NAME}`, as pip does. Those in the path or query of a web address are secrets from now on."""
+    """Fill in each `${NAME}`, as pip does.
+
+    Those in the path or query of a web address are secrets from now on.
+    """
 
     def filled(part: str) -> str:
         return _VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], part)

@@ -40,7 +40,8 @@ def check(
         filename = package.file.filename if package.file else urls.file_name(url)
         if earlier.named:
             changed = filename in earlier.named
-        else:  # Another file of the release may simply fit better, but then the recorded ones are all still there.
+        else:
+            # Another file of the release may fit better, but then the recorded ones are all still there.
             offered = {
                 file.sha256
                 for file in finder.files(package.name, lambda tags: True, jax_page=package.name == "jaxlib")

@@ -101,7 +101,10 @@ def hashes_in(requirements: Iterable[Wanted]) -> dict[tuple[str, Version], Hashe
 
 
 def without_secrets(text: str, name: str, *, expands_variables: bool) -> str:
-    """A secret's variable is written back where the format allows it. Otherwise the file cannot be written."""
+    """A secret's variable is written back where the format allows it.
+
+    Otherwise the file cannot be written.
+    """
     safe = secrets.write_back(text)
     hidden = safe.count(secrets.HIDDEN) > text.count(secrets.HIDDEN)
     if safe == text or (expands_variables and not hidden):
@@ -111,7 +114,10 @@ def without_secrets(text: str, name: str, *, expands_variables: bool) -> str:
         for old, new in zip(text.splitlines(), safe.splitlines(), strict=True)
         if old != new and (secrets.HIDDEN in new or not hidden)
     )
-    hint = "Put the token in netrc, or in a requirements file as ${NAME}, and lock with -o NAME.txt, which keeps the variable."
+    hint = (
+        "Put the token in netrc, or in a requirements file as ${NAME}, "
+        "and lock with -o NAME.txt, which keeps the variable."
+    )
     raise UsageError(f"{name} would hold a secret, in: {line.strip()[:300]}", [hint])
 
 

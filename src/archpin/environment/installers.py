@@ -154,7 +154,9 @@ def _on_disk(pinned: Pinned, client: Client) -> Pinned:
 
 
 def state_origin(staged: Installed, pinned: Pinned) -> None:
-    """Make direct_url.json say where the package is really from, with no secret, and not where archpin put it."""
+    """Make direct_url.json say where the package is really from, with no secret, and not where archpin put
+    it.
+    """
     path, origin = staged.info / "direct_url.json", dict(staged.direct_url)
     if not origin:
         return

@@ -249,7 +249,10 @@ def _verified(file: File, sha256: str) -> str:
 
 def _expect(response: Response, status: int) -> None:
     if response.status_code != status:
-        hint = "Check this host's credentials: archpin takes them from the index URL, netrc or --keyring-provider."
+        hint = (
+            "Check this host's credentials: archpin takes them from "
+            "the index URL, netrc or --keyring-provider."
+        )
         error = StatusError(
             f"Cannot read {response.url}: HTTP {response.status_code}.",
             [hint] * (response.status_code in (401, 403)),

@@ -42,7 +42,10 @@ class Credentials:
         return login or netrc
 
     def ask_keyring(self, url: str, tried: Login | None) -> bool:
-        """After a refusal, ask the `keyring` command, as pip and uv do. Gives whether there is a new login to try."""
+        """After a refusal, ask the `keyring` command, as pip and uv do.
+
+        Gives whether there is a new login to try.
+        """
         if not self._use_keyring or (tried and tried[1]):
             return False
         index = _nearest(url, self._indexes) or urls.address(url)

@@ -95,7 +95,10 @@ class Finder:
             elif page and not (files or any(isinstance(each, Page) for each in pages)) and not index.name:
                 raise page
             elif page and not index.name:
-                message = f"{urls.public(index.url)} answers HTTP {page.status} for some packages, and was passed over for those."
+                message = (
+                    f"{urls.public(index.url)} answers HTTP {page.status} for "
+                    "some packages, and was passed over for those."
+                )
                 self._client.progress(Event("note", message))
         return _Found(files, tied)
 
@@ -154,7 +157,8 @@ class Finder:
 
     def _admitted(self, project: str, offered: Iterable[File], own: list[File]) -> Iterator[File]:
         cutoff = dates.cutoff(self.settings.date_for(project) or "false")
-        # These hosts give the time of the last copy, or none. A release is as old as it is on the user's index.
+        # These hosts give the time of the last copy, or none. A release is as old as it is on the user's
+        # index.
         released = {file.version.public for file in own} if cutoff else set()
         for file in offered:
             if (

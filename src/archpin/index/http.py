@@ -68,7 +68,8 @@ class Http:
     ) -> T:
         """Request `url` and give the answer to `read`, again if either meets a passing fault.
 
-        For a host that archpin can do without it is not `patient`: it retries once, and never after a timeout.
+        For a host that archpin can do without it is not `patient`: it retries once, and never after a
+        timeout.
         """
         retries = self._network.retries if patient else min(self._network.retries, 1)
         timeout = self._network.timeout
@@ -89,10 +90,8 @@ class Http:
                     or pause > _LONGEST_PAUSE
                     or self._closed.wait(pause)
                 ):
-                    raise FetchError(
-                        f"Cannot read {url}: {_describe(error, connect if isinstance(error, requests.ConnectTimeout) else timeout)}.",
-                        _hints(error),
-                    ) from None
+                    why = _describe(error, connect if isinstance(error, requests.ConnectTimeout) else timeout)
+                    raise FetchError(f"Cannot read {url}: {why}.", _hints(error)) from None
                 attempt += 1
 
     def chunks(self, response: requests.Response) -> Iterator[bytes]:

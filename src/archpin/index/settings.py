@@ -44,8 +44,9 @@ class Index(NamedTuple):
     #: Whether it takes the place of PyPI, and whether it serves only the packages that are tied to it.
     default: bool = False
     explicit: bool = False
-    #: The versions of "pooled" indexes compete, as in pip. A "first" index that has a project is its only source,
-    #: as in uv. A "preferred" one comes before the pool and a "fallback" after it, whatever their versions.
+    #: The versions of "pooled" indexes compete, as in pip. A "first" index that has a project is its only
+    #: source, as in uv. A "preferred" one comes before the pool and a "fallback" after it, whatever their
+    #: versions.
     priority: Literal["first", "preferred", "pooled", "fallback"] = "pooled"
     #: The HTTP statuses that mean only that it lacks a project.
     ignored_statuses: tuple[int, ...] = ()
@@ -54,6 +55,8 @@ class Index(NamedTuple):
     #: Patterns for the projects that come only from here, and for those that never do.
     includes: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
+    #: The key of uv's that named it, after a $ if it was a variable.
+    key: str = ""
 
 
 @dataclass(frozen=True)

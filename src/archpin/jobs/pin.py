@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
@@ -36,6 +37,7 @@ from archpin.resolver.solver import Solver, StuckError
 from archpin.resolver.sources import Sources
 from archpin.stacks import rules
 from archpin.target.installed import installed_in
+from archpin.target.python import Python
 from archpin.toml import as_list, dig
 
 _DYNAMIC_FILE = ("tool", "setuptools", "dynamic", "dependencies", "file")
@@ -91,7 +93,11 @@ def _decide(
     sources, targets = session.connect(inputs), session.targets
     request = replace(request_for(session, inputs, sources), require_hashes=False, may_untie=True)
     if targets.recorded and targets.recorded.machines == targets.machines:
-        request = request.preferring(locks.versions_in_requirements("\n".join(earlier)))
+        request = request.preferring(
+            locks.versions_in_requirements(
+                "\n".join(line for line in earlier if _holds(line, targets.python))
+            )
+        )
     plan = resolve.lasting(resolve.plan(session, request, sources, plan_for if explain else _plan_or_stuck))
     metadata = {package.name: sources.metadata(package) for package in plan.packages if needs_pin(package)}
     pinned = pin_all(plan.packages if hashed else (), sources.client)
@@ -99,6 +105,11 @@ def _decide(
         plan, sources.finder.settings, metadata, {each.package.name: each.sha256 for each in pinned}
     )
     return _Decision(pins, plan, pinned, sources)
+
+
+def _holds(line: str, python: Python) -> bool:
+    marker = line.partition(";")[2]
+    return not marker or python.applies(Marker(marker))
 
 
 def _plan_or_stuck(request: Request, sources: Sources) -> Plan:
@@ -184,7 +195,10 @@ def _check_setuptools(path: Path, original: str, pinned: str) -> None:
     if path.name in as_list(listed) and pinned.count("\n--find-links") > original.count("\n--find-links"):
         hint = "List the dependencies in pyproject.toml itself, and pin that."
         raise UsageError(
-            f"{path} was left as it is: setuptools reads it for {project}, and would refuse the --find-links line.",
+            (
+                f"{path} was left as it is: setuptools reads it for {project}, "
+                "and would refuse the --find-links line."
+            ),
             [hint],
         )
 
@@ -213,11 +227,7 @@ def _pyproject(session: Session, path: Path) -> tuple[_Decision, list[Output]]:
         inputs = read(project.data, Case(python, selections.union([chosen, *joined]), "plan"))
         return _decide(session, inputs, toml_edits.pinned_lines(data), explain=not joined)
 
-    rest = [
-        each
-        for each in selections.each_alone(project)
-        if not {*each.extras} & {*chosen.extras} and not {*each.groups} & {*chosen.groups}
-    ]
+    rest = selections.outside(project, chosen)
     alternatives = [each for each in rest if selections.is_alternative(project, each, chosen)]
     companions = [each for each in rest if each not in alternatives]
     decision, joined = _with_most(decide, companions)
@@ -273,7 +283,7 @@ def _selection(session: Session, project: Project, earlier: Mapping[str, Any]) -
 def _with_most(
     decide: Callable[[list[Selection]], _Decision], companions: list[Selection]
 ) -> tuple[_Decision, list[Selection]]:
-    """The pins for the selected part of a project, and for as many of its other extras and groups as fit too."""
+    """The pins for the selected part, and for as many of the other extras and groups as fit too."""
     with contextlib.suppress(StuckError, ArchpinError):
         if companions:
             return decide(companions), companions

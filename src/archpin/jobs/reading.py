@@ -61,7 +61,7 @@ def read_files(session: Session, files: Sequence[str] = (), opener: Opener | Non
 
 
 def complete(session: Session, inputs: Inputs, python: Python | None = None) -> Inputs:
-    """Add what the flags, the settings and the local projects among the requirements say of other packages."""
+    """Add what the flags, the settings and any local projects say of other packages."""
     follow_local_projects(inputs, python or session.targets.python, session.pip_options(inputs))
     options, opener = session.pip_options(inputs), partial(open_file, session)
     reader = TxtReader(inputs, opener)

@@ -6,6 +6,7 @@ import os
 import shlex
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -91,6 +92,13 @@ class Session(ExitStack):
         lines, projects = (
             [each for each in in_files if each.place == place] for place in ("requirements", "project")
         )
+        # A project's indexes take their places among those of uv's other files, if it is one of them.
+        projects = [
+            replace(each, indexes=uv_files.indexes)
+            if each.indexes and {*each.indexes} <= {*uv_files.indexes}
+            else each
+            for each in projects
+        ]
         return [self.options.pip, *lines, uv_variables, *projects, pip_variables, uv_files, pip_files]
 
     def pip_options(self, inputs: Inputs | None = None) -> PipOptions:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
+from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from archpin.requirements.pins import Pin, Pins, marked, unless
@@ -18,6 +21,22 @@ _UV, _POETRY, _PDM = ("tool", "uv"), ("tool", "poetry", "source"), ("tool", "pdm
 class SourceEditor:
     def __init__(self, project: Project, selection: Selection, pins: Pins, edits: Edits) -> None:
         self._project, self._selection, self._pins, self._edits = project, selection, pins, edits
+
+    @cached_property
+    def apart(self) -> list[str]:
+        """Markers that keep the pins from where another source holds, such as a Jetson's, which no platform
+        tells.
+        """
+        project = self._project
+        markers = (
+            each.get("marker", "") for name in self._pins.for_lines for each in project.sources(name)[1]
+        )
+        unusual = (
+            each for each in markers if re.search(r"platform_(release|version)|python|implementation", each)
+        )
+        return list(
+            dict.fromkeys(unless([each]) for each in unusual if not project.python.applies(Marker(each)))
+        )
 
     def point(self) -> None:
         pins = list(
@@ -145,6 +164,7 @@ class SourceEditor:
         platform = self._pins.guard or [
             self._project.python.platform_marker if others else f"sys_platform == '{self._pins.system}'"
         ]
+        platform = [*platform, *self.apart]
         extras, groups = self._selection.extras, self._selection.groups
         keyed = [source["extra"] for source in others if "extra" in source]
         if (keyed or self._pins.confined) and len(extras) + len(groups) == 1:

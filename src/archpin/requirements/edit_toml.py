@@ -74,6 +74,7 @@ class Editor:
         return [
             *([f"python_version >= '{self._floor}'"] if self._floor else []),
             *(self._pins.guard if shared else ()),
+            *self._sources.apart,
         ]
 
     def _rewrite(self, entry: Entry) -> str | None:
@@ -166,7 +167,9 @@ def _poetry_marked(table: Mapping[str, Any], markers: Sequence[str]) -> dict[str
 
 
 def _python_floor(project: Project, oldest: int) -> str | None:
-    """uv and Poetry lock for every Python that the project admits, so those below the pins keep the user's line."""
+    """uv and Poetry lock for every Python that the project admits, so those below the pins keep the user's
+    line.
+    """
     admitted = dig(project.data, ("project", "requires-python")) or poetry.specifier(
         dig(project.data, ("tool", "poetry", "dependencies", "python"), "")
     )

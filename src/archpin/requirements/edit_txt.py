@@ -73,7 +73,7 @@ def with_added(text: str, change: Callable[[str], str]) -> str:
 
 def pinned_lines(text: str) -> Iterator[str]:
     """The requirements that archpin wrote."""
-    return (_split(line.raw)[1] for line in split_lines(text) if _RECORD.search(line.raw))
+    return (parse_line(line, "").requirement for line in split_lines(text) if _RECORD.search(line.raw))
 
 
 class Editor:

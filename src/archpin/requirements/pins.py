@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +10,9 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from archpin.requirements.model import Wanted
+
+_OPPOSITES = {"==": "!=", "<": ">=", ">": "<=", "in": "not in"}
+_OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
 
 
 class Pin(NamedTuple):
@@ -107,5 +111,14 @@ def marked(requirement: str, markers: Iterable[str], separator: str = " ; ") -> 
 
 
 def unless(markers: Iterable[str]) -> str:
-    """The marker that holds where one of these comparisons does not."""
-    return " or ".join(marker.replace(" == ", " != ").replace(" >= ", " < ") for marker in markers)
+    """The marker that holds where one of these does not."""
+    return " or ".join(map(_negated, markers))
+
+
+def _negated(marker: str) -> str:
+    tokens = re.findall(r"""'[^']*'|"[^"]*"|not\s+in\b|[<>=!~]=?=?|[()]|[\w.]+""", marker)
+    # By De Morgan. Each run of `and` becomes a run of `or`, which needs brackets where an `or` stood beside
+    # it.
+    swapped = {"and": "or", "or": ") and (", "(": "((", ")": "))"} if "or" in tokens else {"and": "or"}
+    text = " ".join(swapped.get(each) or _OPPOSITES.get(" ".join(each.split()), each) for each in tokens)
+    return f"({text})".replace("( ", "(").replace(" )", ")") if "or" in tokens else text

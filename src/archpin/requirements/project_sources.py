@@ -196,7 +196,8 @@ def _pdm_indexes(project: Project) -> Iterator[Index]:
     for entry in entries:
         if "url" not in entry:
             raise UsageError(
-                f"{project.path}: the PDM source {entry['name']!r} has no url, and archpin reads no other file of PDM's."
+                f"{project.path}: the PDM source {entry['name']!r} has no "
+                "url, and archpin reads no other file of PDM's."
             )
         url = secrets.expand(
             entry["url"].replace("/${PROJECT_ROOT}", project.path.absolute().parent.as_posix())

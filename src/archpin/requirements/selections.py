@@ -16,6 +16,13 @@ _SOME_BUILD = re.compile(r"\b(cu|cuda|torch)\d\w*")
 _TOOLING = re.compile(r"\b(dev(el(op(ment)?)?)?|test(s|ing)?|docs?|lint)\b")
 
 
+def outside(project: Project, chosen: Selection) -> list[Selection]:
+    """Each extra and group that `chosen` does not take in, by name or through another."""
+    taken = project.entries(chosen)
+    rest = (each for each in each_alone(project) if not {*each.extras} & {*chosen.extras})
+    return [each for each in rest if any(entry not in taken for entry in project.entries(each))]
+
+
 def each_alone(project: Project) -> list[Selection]:
     return [
         *(Selection(extras=(name,)) for name in project.extras),

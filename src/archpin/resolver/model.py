@@ -53,7 +53,8 @@ class Request:
     #: None leaves it to whether any requirement has a hash.
     require_hashes: bool | None = None
     cpu_torch: bool = False
-    #: Whether a tie to the PyTorch index may be dropped, as it may when the file that holds it is being rewritten.
+    #: Whether a tie to the PyTorch index may be dropped, as it may when the file that holds it is being
+    #: rewritten.
     may_untie: bool = False
     #: Whether to choose as pip and uv do, with no thought for builds.
     plain: bool = False

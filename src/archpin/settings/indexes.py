@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from archpin.errors import UsageError
 from archpin.index import dates, urls
@@ -17,7 +18,8 @@ def index_settings(
 ) -> IndexSettings:
     """Merge the layers, strongest first.
 
-    A line for the PyTorch index or the JAX page chooses a channel and a variant, and never replaces the main index.
+    A line for the PyTorch index or the JAX page chooses a channel and a variant, and never replaces the main
+    index.
     With `as_written` it is an index like any other, as it is for pip and uv.
     """
     options = merge(layers)
@@ -45,7 +47,7 @@ def index_settings(
         bool(options.no_index),
         tuple(ties.items()),
         tuple(exclude_newer),  # type: ignore[arg-type]
-        network=_network(options),
+        network=_network(options, layers[0].timeout),
     )
     private = bool(options.no_index) or not any(each.default and _is_pypi(each.url) for each in indexes)
     return vendors.added_to(settings, private=private)
@@ -75,48 +77,25 @@ def _search_order(
         flags = vendors.others(_plain([layers[0].index_url, *layers[0].extra_index_url]))
         yield from (*own, *flags, *(each for each in general if each in in_project))
         return
-    #: Each place's main index, strongest first, and its extra indexes.
-    mains: list[tuple[str, Index]] = []
-    extras: list[tuple[str, Index]] = []
-    replaced = False
-    for layer in layers:
-        defaults = [each for each in layer.indexes if each.default and each in declared]
-        mains += [(layer.place, each) for each in vendors.others([*defaults, *_plain([layer.index_url])])]
-        extras += [(layer.place, each) for each in vendors.others(_plain(layer.extra_index_url))]
-        in_file: list[Index] = []
-        for option, url in layer.index_lines:
-            for index in vendors.others([Index(url)]):
-                if option == "index-url":  # As in pip, it takes the place of every index so far.
-                    mains, in_file = (
-                        [*(each for each in mains if each[0] != layer.place), (layer.place, index)],
-                        [],
-                    )
-                    replaced = True
-                else:
-                    in_file.append(index)
-        extras += [(layer.place, each) for each in in_file]
-    from_uv = [each for each in (*general, *(index for _, index in mains)) if each.priority == "first"]
-    if from_uv and not any(place == "pip" for place, _ in (*mains, *extras)):
-        # Only uv is set up here, and for uv a requirements file comes last.
-        mains.sort(key=lambda each: each[0] == "requirements")
-    elif replaced:
-        extras = [each for each in extras if each[0] == "requirements"]
-    main = mains[0][1] if mains else Index("")
-    if from_uv:  # uv takes pip's flags and lines for its own kind of index.
-        flags, lines = (
-            [each._replace(priority="first") for place, each in extras if place == own]
-            for own in ("flags", "requirements")
+    named = [each for layer in layers for each in _named_in(layer, declared, vendors)]
+    for_uv = any(index.priority == "first" for index in (*general, *(each.source for each in named)))
+    for_pip = any(each.place == "pip" for each in named)
+    named = _as_in_uv(named) if for_uv and not for_pip else _as_in_pip(named)
+    main = next((each.source for each in named if each.is_main), Index(""))
+    extras = [each for each in named if not each.is_main]
+    if for_uv:  # uv takes pip's flags and lines for its own kind of index.
+        general = _with_pips_extras(general, extras)
+        extras = [each for each in extras if each.place == "pip"]
+    extras.sort(key=lambda each: ("pip", "flags", "requirements").index(each.place))
+    pool = {
+        each.url: each
+        for each in reversed(
+            [*([] if main.explicit else [main._replace(default=True)]), *(each.source for each in extras)]
         )
-        by_variable = [each for each in general if each in _variables(layers)]
-        general = [*by_variable, *flags, *(each for each in general if each not in by_variable), *lines]
-        extras = [each for each in extras if each[0] == "pip"]
+    }
+    in_order = dict.fromkeys([*([] if main.explicit else [main.url]), *(each.source.url for each in extras)])
     # Of two files that fit equally well, pip takes the one from the index that was named last.
-    in_order = sorted(extras, key=lambda each: ("pip", "flags", "requirements").index(each[0]))
-    named = [*([] if main.explicit else [main._replace(default=True)]), *(each for _, each in in_order)]
-    pool = [each for at, each in enumerate(named) if each.url not in [other.url for other in named[:at]]][
-        ::-1
-    ]
-    for index in (*general, *pool):
+    for index in (*general, *(pool[url] for url in reversed(in_order))):
         if index.priority == "first" and (index.default or strategy == "unsafe-best-match"):
             index = index._replace(priority="pooled")
         elif index.priority == "first" and strategy == "unsafe-first-match":
@@ -128,9 +107,50 @@ def _search_order(
         yield index
 
 
-def _variables(layers: Sequence[PipOptions]) -> list[Index]:
-    """The indexes in uv's variables, which are the first of uv's layers."""
-    return next((layer.indexes for layer in layers if layer.place == "uv"), [])
+class _Named(NamedTuple):
+    """A main index, or an extra one of pip's kind."""
+
+    place: str
+    source: Index
+    is_main: bool
+
+
+def _named_in(layer: PipOptions, declared: list[Index], vendors: VendorLines) -> Iterator[_Named]:
+    mains = [
+        *(each for each in layer.indexes if each.default and each in declared),
+        *_plain([layer.index_url]),
+    ]
+    listed = [
+        *((index, True) for index in mains),
+        *((index, False) for index in _plain(layer.extra_index_url)),
+        *((Index(url), option == "index-url") for option, url in layer.index_lines),
+    ]
+    return (_Named(layer.place, own, is_main) for index, is_main in listed for own in vendors.others([index]))
+
+
+def _as_in_pip(named: list[_Named]) -> list[_Named]:
+    """An `--index-url` line takes the place of every index before it. Only the flag is stronger."""
+    lines = [at for at, each in enumerate(named) if each.place == "requirements" and each.is_main]
+    if not lines:
+        return named
+    flag = [each for each in named if each.place == "flags" and each.is_main]
+    return [*flag, *(each for each in named[lines[-1] :] if each.place == "requirements")]
+
+
+def _as_in_uv(named: list[_Named]) -> list[_Named]:
+    """For uv, a requirements file comes last."""
+    return sorted(named, key=lambda each: each.place == "requirements")
+
+
+def _with_pips_extras(general: list[Index], extras: list[_Named]) -> list[Index]:
+    flags, lines = (
+        [each.source._replace(priority="first") for each in extras if each.place == place]
+        for place in ("flags", "requirements")
+    )
+    variables = [each for each in general if each.key.startswith("$")]
+    # The flag takes the place of UV_EXTRA_INDEX_URL.
+    by_variable = [each for each in variables if not (flags and each.key == "$extra-index-url")]
+    return [*by_variable, *flags, *(each for each in general if each not in variables), *lines]
 
 
 def _plain(locations: Iterable[str | None]) -> list[Index]:
@@ -149,19 +169,23 @@ def _ties(
                 f"{tie.where} ties {tie.project} to the index {tie.index_name!r}, which is not defined."
             )
         if urls.public((earlier := found.setdefault(tie.project, index)).url) != urls.public(index.url):
-            message = f"{tie.where} ties {tie.project} to {index.url}, and another project ties it to {earlier.url}."
+            message = (
+                f"{tie.where} ties {tie.project} to {index.url}, and "
+                f"another project ties it to {earlier.url}."
+            )
             raise UsageError(message)
     for project, index in found.items():
         if own := vendors.tie(project, index):
             yield project, own
 
 
-def _network(options: PipOptions) -> Network:
+def _network(options: PipOptions, flag: float | None) -> Network:
+    """Images set long timeouts for slow downloads, so only the `flag` lengthens the wait for a blocked host."""
     timeout = options.timeout or Network.timeout
     cleared = [(f"{name}_proxy", "") for name in ("http", "https", "all") if options.no_proxy_env]
     return Network(
         timeout,
-        options.timeout or Network.optional_timeout,
+        flag or min(timeout, Network.optional_timeout),
         Network.retries if options.retries is None else options.retries,
         bool(options.offline),
         options.cert and os.path.abspath(os.path.expanduser(options.cert)),

@@ -32,7 +32,10 @@ def is_listed(tool: Tool, name: str) -> bool:
 def followed(
     tool: Tool, values: Mapping[str, Any], spelled: Callable[[str], str], options: PipOptions
 ) -> dict[str, Any]:
-    """Those of `values` that are to be followed. The refused ones go into `options`, as the user `spelled` them."""
+    """Those of `values` that are to be followed.
+
+    The refused ones go into `options`, as the user `spelled` them.
+    """
     rows, kept = table("settings")[tool], {}
     for given, value in values.items():
         name = canonical(tool, given)

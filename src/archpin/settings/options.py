@@ -151,7 +151,7 @@ def merge(layers: Sequence[PipOptions]) -> PipOptions:
 
 
 def _opposites(layers: Iterable[tuple[list[str], list[str]]]) -> tuple[list[str], list[str]]:
-    """pip's rule for two lists such as --only-binary and --no-binary: a later name overrules an earlier one."""
+    """pip's rule for lists such as --only-binary and --no-binary: a later name overrules."""
     sets: tuple[set[str], set[str]] = set(), set()
     for pair in layers:
         named = [(side, name) for side in (0, 1) for value in pair[side] for name in value.split(",") if name]

@@ -54,7 +54,7 @@ def _from_files(environ: Mapping[str, str], prefix: Path | None) -> dict[str, tu
     for path in filter(os.path.isfile, _paths(environ, prefix)):
         parser = configparser.RawConfigParser(strict=False)
         try:
-            parser.read_string(read_text(path).text, "pip")
+            parser.read_file(read_text(path).text.splitlines())
         except configparser.Error as error:
             line = getattr(error, "lineno", None) or getattr(error, "errors", [["?"]])[0][0]
             raise UsageError(f"pip's configuration in {path} is not valid, at line {line}.") from None

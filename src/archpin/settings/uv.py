@@ -58,7 +58,11 @@ def from_variables(environ: Mapping[str, str]) -> PipOptions:
         for url in given[key]:
             secrets.notice_tokens(re.sub(r"^[\w.-]+=", "", url))
     options = _options(given, "UV_{}".format, Path(), environ)
-    options.indexes = [index for key in _INDEX_KEYS for index in _indexes(given, key, Path(), environ)]
+    options.indexes = [
+        index._replace(key=f"${key}")
+        for key in _INDEX_KEYS
+        for index in _indexes(given, key, Path(), environ)
+    ]
     return options
 
 
@@ -223,7 +227,7 @@ def _indexes(values: Mapping[str, Any], key: str, base: Path, environ: Mapping[s
         if isinstance(entry, str):
             name, url = re.fullmatch(r"(?:([\w.-]+)=)?(.*)", entry).groups("")  # type: ignore[union-attr]
             entry = {"name": name, "url": url, "default": key in ("default-index", "index-url")}
-        yield index_from(entry, base, environ)
+        yield index_from(entry, base, environ)._replace(key=key)
 
 
 def index_from(entry: Mapping[str, Any], base: Path, environ: Mapping[str, str]) -> Index:

@@ -1,4 +1,7 @@
-"""Read saved output of nvidia-smi, in any mix of its forms. A line that looks like a GPU is read or refused. No I/O."""
+"""Read saved output of nvidia-smi, in any mix of its forms.
+
+A line that looks like a GPU is read or refused. No I/O.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,8 @@ _TABLE_ROW = re.compile(
     r"\| {1,4}\d{1,3} +([^|\n]{1,60}?) +(On|Off|TCC|WDDM|MCDM|N/A) *\| *(?:[0-9A-Fa-f]{4,8}:|N/A)"
 )
 _LISTED = re.compile(r"GPU (\d+): (.{1,80}?)(?: \(UUID.*)?$|Product Name +: (.{1,80})")
-#: Lines of a report that name no GPU of their own: frames, details, MIG instances and the commands that were typed.
+#: Lines of a report that name no GPU of their own: frames, details, MIG instances and the commands that were
+#: typed.
 _DETAIL = re.compile(r"[|+=]|\S.{0,80}  : |MIG \d|GPU [0-9A-Fa-f]{4,8}:|sep=|.*nvidia-smi")
 _BUS = re.compile(r"\|.*\b[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d")
 _TELLING = re.compile(

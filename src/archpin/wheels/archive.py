@@ -194,7 +194,8 @@ class Archive:
                 while data := stream.read(_FIRST_READ):
                     if (inflated := inflated + len(data)) > limits.INFLATED_BYTES:
                         raise BadArchiveError(
-                            f"{member.name} inflates past the limit of {limits.INFLATED_BYTES // limits.MIB} MiB"
+                            f"{member.name} inflates past the limit of "
+                            f"{limits.INFLATED_BYTES // limits.MIB} MiB"
                         )
                     yield (spent := min(member.size, file.tell() - member.offset)), data
                     if spent >= budget < member.size:
