@@ -152,7 +152,7 @@ def cases(tool, quick, all_):
     return [pytest.param(tool, seed, marks=[pytest.mark.thorough] * (seed >= quick)) for seed in range(all_)]
 
 
-@pytest.mark.parametrize(("tool", "seed"), [*cases("pip", 2, 60), *cases("uv", 10, 200)])
+@pytest.mark.parametrize(("tool", "seed"), [*cases("pip", 0, 60), *cases("uv", 4, 200)])
 def test_archpin_agrees_with_the_real_tool(archpin, pair, monkeypatch, tool, seed):
     chance = random.Random(seed)
     names = chance.sample(["low", "high", "same"], 3) + some(chance, ["first", "second"], 0.15)

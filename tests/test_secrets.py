@@ -10,7 +10,7 @@ import archpin as api
 from tests.support.wheels import torch_wheel, wheel
 from tests.support.world import OLD
 
-both = pytest.mark.parametrize("installer", ["uv", "pip"])
+both = pytest.mark.parametrize("installer", ["uv", pytest.param("pip", marks=pytest.mark.thorough)])
 
 
 def on_disk(folder):
@@ -31,7 +31,10 @@ def below(server, prefix, login=None):
     server.fail(f"^{prefix}/", answer)
 
 
-@pytest.mark.parametrize(("installer", "token"), [("uv", "s3cr3t"), ("pip", "glpat-s3cr3t_a.b")])
+@pytest.mark.parametrize(
+    ("installer", "token"),
+    [("uv", "s3cr3t"), pytest.param("pip", "glpat-s3cr3t_a.b", marks=pytest.mark.thorough)],
+)
 def test_a_token_from_a_variable_is_written_nowhere(
     archpin, install, env, corp, tmp_path, monkeypatch, installer, token
 ):

@@ -127,7 +127,7 @@ def test_torch_that_is_tied_to_an_index_comes_from_there(archpin, resolve, corp,
     assert resolve("-r pyproject.toml --gpu P100").versions["torch"] == "2.14.1+cu126"
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
+@pytest.mark.parametrize("installer", ["uv", pytest.param("pip", marks=pytest.mark.thorough)])
 def test_a_build_takes_its_own_requirements_from_the_same_sources(install, env, corp, monkeypatch, installer):
     corp.login = "me:s3cr3t"
     monkeypatch.setenv("UV_INDEX", corp.simple.replace("//", "//me:s3cr3t@"))
@@ -201,7 +201,7 @@ def test_jaxs_other_pages_are_kept(archpin, resolve, vendors):
     assert Path("r.txt").read_text().startswith(line)
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
+@pytest.mark.parametrize("installer", ["uv", pytest.param("pip", marks=pytest.mark.thorough)])
 def test_a_wheel_whose_name_has_a_longer_label_than_its_metadata(install, env, index, installer):
     name, data = wheel("jetson", "2.5.0a0+872d972e41.nv24.8")
     index.add((name.replace("nv24.8", "nv24.08.17622132"), data))
@@ -218,7 +218,7 @@ def test_a_folder_on_another_host_is_not_taken_for_a_local_one(resolve):
     assert (ran.code, "another host" in ran.err) == (2, True)
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
+@pytest.mark.parametrize("installer", ["uv", pytest.param("pip", marks=pytest.mark.thorough)])
 def test_the_options_of_a_requirements_file_are_pips(install, env, index, installer):
     for name in ("early", "late"):
         index.add(wheel(name, "1.0"))

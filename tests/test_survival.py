@@ -38,6 +38,7 @@ def shared(env, index):
     return env
 
 
+@pytest.mark.thorough
 def test_archpin_survives_old_versions_of_its_libraries(shared):
     def run(line):
         return succeed(shared.python, "-m", "archpin", *line.split())

@@ -53,7 +53,8 @@ def test_after_a_kill_the_next_command_finds_one_whole_state(archpin, install, e
 
 
 @pytest.mark.parametrize(
-    ("how", "installer"), [(signal.SIGINT, "pip"), (signal.SIGTERM, "uv"), (signal.SIGHUP, "uv")]
+    ("how", "installer"),
+    [pytest.param(signal.SIGINT, "pip", marks=thorough), (signal.SIGTERM, "uv"), (signal.SIGHUP, "uv")],
 )
 def test_a_signal_in_the_middle_puts_everything_back_at_once(env, old, how, installer):
     ran = signalled(how, 80, repair(env, installer))
@@ -202,9 +203,7 @@ REQUESTS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("seed", "steps"), [(0, 4), *(pytest.param(seed, 14, marks=thorough) for seed in range(1, 9))]
-)
+@pytest.mark.parametrize(("seed", "steps"), [pytest.param(seed, 14, marks=thorough) for seed in range(8)])
 def test_random_sequences_of_install_repair_restore_and_kill(archpin, index, tmp_path, seed, steps):
     chance, env = random.Random(seed), Venv(tmp_path / "env")
     index.add(wheel("boost", "1.0", ["nvidia-nccl-cu12", "numpy"]))

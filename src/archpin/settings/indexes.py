@@ -180,7 +180,7 @@ def _ties(
 
 
 def _network(options: PipOptions, flag: float | None) -> Network:
-    """Images set long timeouts for slow downloads, so only the `flag` lengthens the wait for a blocked host."""
+    """Images set long timeouts for downloads, so only the `flag` lengthens the wait for a blocked host."""
     timeout = options.timeout or Network.timeout
     cleared = [(f"{name}_proxy", "") for name in ("http", "https", "all") if options.no_proxy_env]
     return Network(
