@@ -20,7 +20,10 @@ def trials(scene: Scene, *, thorough: bool) -> list[tuple[Seat, Result]]:
         (seat, result)
         for seat in {seat.gpu.capability: seat for seat in scene.seats}.values()
         if thorough or overridden or not triton.vouches_for(triton.series_of(package.release), seat)
-        for result in scene.exercise("triton", "compile_triton", {"capability": seat.gpu.capability})
+        # A dry run tries this too, and must write nothing into the environment.
+        for result in scene.exercise(
+            "triton", "compile_triton", {"capability": seat.gpu.capability}, PYTHONDONTWRITEBYTECODE="1"
+        )
     ]
 
 
