@@ -199,7 +199,7 @@ def test_an_installed_copy_does_the_main_job_in_its_own_environment(tmp_path, ve
     succeed(*UV, "build", "--wheel", "--out-dir", "dist", "--python", sys.executable, ROOT)
     own = next(Path("dist").glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
     env.uv("install", "--resolution", resolution, "-r", ROOT / "pyproject.toml", own)
-    upgrades = ["requests", "urllib3", "packaging", "resolvelib", "platformdirs", "uv"]
+    upgrades = ["requests", "urllib3", "packaging", "platformdirs", "uv"]
     succeed(env.path / "bin/archpin", "install", "tqdm", "--installer", "pip")
     succeed(env.path / "bin/archpin", "lock", "torch", "--gpu", "P100")
     proves(succeed(env.path / "bin/archpin", "install", "-U", "torch", *upgrades, "--gpu", "P100"), "torch")

@@ -1,11 +1,9 @@
 """Which builds are chosen, and what is said when none fits."""
 
-import random
 from pathlib import Path
 
 import pytest
 
-from archpin.resolver import solver
 from tests.support.server import Index
 from tests.support.wheels import library, sdist, torch_wheel, wheel
 from tests.support.world import NEW, OLD
@@ -248,20 +246,6 @@ def test_backtracks_through_extras_and_notes_an_unknown_one(resolve, index):
     ran = resolve("'app[all,nope]' 'numpy<2'")
     check(ran, "app=1.0 numpy=1.26.4")
     assert "app 1.0 has no extra 'nope'" in ran.err
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_settling_a_large_request_does_not_change_its_answer(resolve, index, monkeypatch, seed):
-    rng = random.Random(seed)
-    for number in range(24):
-        for version in ("1", "2"):
-            limits = ["", ">=1", "", "[x]", "<2" if version == "2" else ""]
-            needs = [f"p{rng.randrange(number)}{rng.choice(limits)}" for _ in range(2 if number else 0)]
-            index.add(wheel(f"p{number}", version, [*needs, "tqdm; extra == 'x'"]))
-    asked = " ".join(["torch", "--gpu=V100", *(f"p{number}" for number in rng.sample(range(24), 14))])
-    expected = resolve(asked).versions
-    monkeypatch.setattr(solver, "_LARGE_REQUEST", 0)
-    assert resolve(asked).versions == expected
 
 
 def test_static_project_metadata_needs_no_build(resolve):

@@ -67,6 +67,7 @@ class Settings(TypedDict, total=False):
     no_deps: bool
     relax: bool
     allow_unsupported: bool
+    accept: str | Sequence[str]
     break_system_packages: bool
 
 

@@ -29,6 +29,10 @@ class ValidationError(ArchpinError):
     """The packages do not work. Whatever they replaced is back, unless they were to be kept."""
 
 
+class SearchLimitError(ArchpinError):
+    """The search for a plan was stopped before it had an answer."""
+
+
 class UsageError(ArchpinError):
     """An option or an input file is wrong."""
 

@@ -18,8 +18,8 @@ from archpin.errors import UsageError
 from archpin.index import urls
 from archpin.index.pages import parse_version
 from archpin.index.settings import IndexSettings
+from archpin.planning.model import Plan
 from archpin.requirements.model import Wanted
-from archpin.resolver.model import Plan
 from archpin.stacks.base import chosen_version
 
 TITLE = "# Written by `archpin lock`."

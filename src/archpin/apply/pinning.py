@@ -9,7 +9,7 @@ from archpin.apply.pylock import Pinned, place, split_vcs
 from archpin.index import urls
 from archpin.index.client import Client
 from archpin.index.pages import File
-from archpin.resolver.model import Package
+from archpin.planning.model import Package
 from archpin.tasks import concurrently
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 
 from archpin.apply.pinning import needs_own_url, vendor_pages
 from archpin.index.settings import IndexSettings
+from archpin.planning.model import Package, Plan
 from archpin.requirements.pins import Pin, Pins
-from archpin.resolver.candidates import is_exact
-from archpin.resolver.model import Package, Plan
+from archpin.resolver.model import is_exact
 from archpin.settings.vendor_lines import jax_line, torch_line
 from archpin.stacks import jax, rules, torch
 from archpin.wheels.metadata import Metadata

@@ -16,8 +16,8 @@ from archpin.errors import NothingFitsError, UsageError
 from archpin.files import read_toml
 from archpin.index import urls
 from archpin.index.pages import File, parse_version, split_filename
+from archpin.planning.model import Package
 from archpin.requirements.model import Link, Wanted
-from archpin.resolver.model import Package
 from archpin.target.python import Python
 
 

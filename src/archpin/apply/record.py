@@ -12,8 +12,8 @@ from archpin.compat import toolkits
 from archpin.compat.hardware import Driver, Gpu, Machine, Seat, sm
 from archpin.compat.rule import Status
 from archpin.errors import UsageError
-from archpin.resolver.model import Plan
-from archpin.resolver.solver import context_for
+from archpin.planning.attempts import context_for
+from archpin.planning.model import Plan
 from archpin.stacks import rules
 from archpin.target import profiles
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 from archpin.audit import loader, packages, ptxas, triton
 from archpin.audit.scene import Finding, Scene
 from archpin.compat.hardware import Machine
-from archpin.resolver.model import Request
-from archpin.resolver.neighbours import Neighbours
-from archpin.resolver.solver import context_for
-from archpin.resolver.sources import Sources
+from archpin.planning.attempts import context_for
+from archpin.planning.model import Request
+from archpin.planning.neighbours import Neighbours
+from archpin.planning.sources import Sources
 from archpin.stacks import rules, torch
 from archpin.target.interpreter import Interpreter
 from archpin.validate.diagnosis import diagnose

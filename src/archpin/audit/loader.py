@@ -13,7 +13,7 @@ from packaging.version import Version
 from archpin.audit.scene import Finding, Scene
 from archpin.compat.rule import Status
 from archpin.compat.toolkits import dotted, number
-from archpin.resolver.model import Package
+from archpin.planning.model import Package
 from archpin.wheels import elf
 from archpin.wheels.facts import conclude
 from archpin.wheels.installed import survey_library

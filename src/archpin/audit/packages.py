@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from archpin.audit.scene import Finding, Scene
 from archpin.compat.rule import Status
 from archpin.environment import hiding
-from archpin.resolver.candidates import allows
-from archpin.resolver.model import Package
-from archpin.resolver.neighbours import twins
+from archpin.planning.candidates import allows
+from archpin.planning.model import Package
+from archpin.planning.neighbours import twins
+from archpin.resolver.model import Need
 from archpin.stacks import rules, torch
-from archpin.stacks.base import Need
 
 #: From this release bitsandbytes falls back to the library for a nearby CUDA (its cextension.py).
 _BITSANDBYTES_FALLS_BACK = (0, 50)

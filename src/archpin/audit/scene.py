@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple
 from archpin.compat.hardware import Seat
 from archpin.environment.protection import advice, is_off_limits
 from archpin.index.cache import Cache
-from archpin.resolver.model import Package
-from archpin.resolver.neighbours import Neighbours
+from archpin.planning.model import Package
+from archpin.planning.neighbours import Neighbours
 from archpin.stacks.base import Context
 from archpin.target.interpreter import Interpreter
 from archpin.validate.run import Result, exercise

@@ -9,7 +9,7 @@ from archpin.cli import render
 from archpin.cli.terminal import Terminal
 from archpin.jobs.change import Observer, Outcome, after_failure
 from archpin.jobs.session import Session
-from archpin.resolver.model import Plan
+from archpin.planning.model import Plan
 
 
 class Display(Observer):

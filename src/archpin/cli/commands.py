@@ -19,7 +19,7 @@ from archpin.files import decode, write_all
 from archpin.jobs import results
 from archpin.jobs.options import Options
 from archpin.jobs.session import Session
-from archpin.resolver.model import Plan
+from archpin.planning.model import Plan
 from archpin.settings.options import PipOptions
 
 if TYPE_CHECKING:

@@ -133,6 +133,7 @@ def _choices(group: Any) -> None:
     _many(group, "--build-constraint", metavar="FILE", help="limit the versions that builds use")
     _switch(group, "--relax", help="move the versions of GPU packages too, as little as it can")
     _switch(group, "--allow-unsupported", help="go on below a package's stated GPU floor")
+    _many(group, "--accept", metavar="NAME", help="take this package whatever its verdict")
 
 
 def _targets(parser: Parser, *, gpus: bool = True, foreign: bool = True) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from archpin.resolver import remarks
-from archpin.resolver.model import Package, Plan
+from archpin.planning import rejections
+from archpin.planning.model import Package, Plan
 from archpin.stacks import rules
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def _passed_over(plan: Plan, *, verbose: bool) -> list[str]:
             f"{each.release}: {each.reason}" + (f" (built for {each.evidence})" if each.evidence else "")
             for each in plan.rejected
         ]
-    lines = remarks.summarize(plan.rejected)
+    lines = rejections.summarize(plan.rejected)
     if len(lines) > _MOST_REASONS:
         lines[_MOST_REASONS:] = [f"and {len(lines) - _MOST_REASONS} more (-v shows all)"]
     return lines

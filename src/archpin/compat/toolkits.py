@@ -57,6 +57,12 @@ def is_tegra(capability: Number) -> bool:
     return capability in generations() and generations()[capability].tegra
 
 
+def branch_of(version: str) -> int:
+    """Windows numbers its drivers upwards within a branch: 581.80 is of 580, and 475.14 of 470."""
+    major = number(version)[0]
+    return max((kit.branch for kit in toolkits() if kit.branch <= major), default=major)
+
+
 def cuda_of_branch(branch: int) -> Number:
     """The newest known CUDA that a driver branch supports natively."""
     return max((kit.cuda for kit in toolkits() if kit.branch <= branch), default=(0, 0))

@@ -22,7 +22,7 @@ from archpin.index import urls
 from archpin.index.client import Client
 from archpin.index.credentials import Login
 from archpin.index.pages import File
-from archpin.resolver.model import Package
+from archpin.planning.model import Package
 from archpin.target.installed import Installed, record_hash
 from archpin.tasks import concurrently
 

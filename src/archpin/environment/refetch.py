@@ -18,7 +18,7 @@ from archpin.errors import FetchError
 from archpin.events import Event
 from archpin.index.pages import File
 from archpin.index.settings import pypi
-from archpin.resolver.sources import Sources, public
+from archpin.planning.sources import Sources, public
 from archpin.secrets import redact
 from archpin.target.installed import record_hash
 from archpin.target.python import Python

@@ -16,8 +16,8 @@ from archpin.events import Event
 from archpin.jobs import staging, undo
 from archpin.jobs.proof import Proof
 from archpin.jobs.session import Session
-from archpin.resolver.model import Plan
-from archpin.resolver.sources import Sources
+from archpin.planning.model import Plan
+from archpin.planning.sources import Sources
 from archpin.target.interpreter import Interpreter
 
 #: How many changes `restore` can undo.

@@ -19,8 +19,8 @@ from archpin.jobs.reading import complete
 from archpin.jobs.session import Session
 from archpin.jobs.staging import check_writable
 from archpin.jobs.targets import Targets
+from archpin.planning.model import Request
 from archpin.requirements.model import Inputs, Wanted
-from archpin.resolver.model import Request
 from archpin.stacks import jax, rules
 from archpin.target.installed import installed_in
 from archpin.target.machines import NO_GPU

@@ -17,10 +17,10 @@ from archpin.compat.toolkits import Number
 from archpin.errors import NothingFitsError, UsageError
 from archpin.index.pages import File
 from archpin.jobs.session import Session
+from archpin.planning.judging import release_of
+from archpin.planning.sources import Sources
 from archpin.requirements.model import Wanted, parse_wanted
-from archpin.resolver.candidates import is_exact
-from archpin.resolver.judging import release_of
-from archpin.resolver.sources import Sources
+from archpin.resolver.model import is_exact
 from archpin.stacks import rules
 from archpin.stacks.base import Context, Release, label_in
 from archpin.target.python import Python

@@ -21,10 +21,10 @@ from archpin.jobs.proof import prove
 from archpin.jobs.reading import read_arguments, request_for
 from archpin.jobs.session import Session
 from archpin.jobs.staging import check_writable
+from archpin.planning.inplace import plan_in_place
+from archpin.planning.model import Request
+from archpin.planning.sources import Sources
 from archpin.requirements.model import Inputs
-from archpin.resolver.inplace import plan_in_place
-from archpin.resolver.model import Request
-from archpin.resolver.sources import Sources
 from archpin.target.installed import installed_in
 
 

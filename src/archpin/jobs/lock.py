@@ -20,12 +20,12 @@ from archpin.index import urls
 from archpin.jobs import resolve
 from archpin.jobs.reading import read_arguments, request_for
 from archpin.jobs.session import Session
+from archpin.planning import fleet
+from archpin.planning.model import Plan, Request
+from archpin.planning.planner import plan_for
+from archpin.planning.sources import Sources
 from archpin.requirements.lines import parse_line, split_lines
 from archpin.requirements.model import Link, Wanted, parse_wanted
-from archpin.resolver import fleet
-from archpin.resolver.model import Plan, Request
-from archpin.resolver.planner import plan_for
-from archpin.resolver.sources import Sources
 
 
 class Output(NamedTuple):

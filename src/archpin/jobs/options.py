@@ -45,6 +45,7 @@ class Options:
     cache_dir: str | None = None
     relax: bool = False
     allow_unsupported: bool = False
+    accept: Sequence[str] = ()
     installer: str | None = None
     no_validate: bool = False
     keep_failed: bool = False

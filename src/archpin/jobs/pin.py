@@ -25,16 +25,16 @@ from archpin.jobs.lock import Output
 from archpin.jobs.pin_proof import Case, Prover, other_platforms
 from archpin.jobs.reading import complete, is_toml, open_file, read_files, request_for, selection_in
 from archpin.jobs.session import Session
+from archpin.planning.attempts import NoPlanError, solve
+from archpin.planning.model import Plan, Request
+from archpin.planning.planner import finish, plan_for
+from archpin.planning.sources import Sources
 from archpin.requirements import edit_toml, edit_txt, selections, toml_edits
 from archpin.requirements.lines import split_lines
 from archpin.requirements.model import Inputs, Wanted
 from archpin.requirements.pins import Pins
 from archpin.requirements.project_sources import read_project
 from archpin.requirements.pyproject import Project, Selection, well_formed
-from archpin.resolver.model import Plan, Request
-from archpin.resolver.planner import finish, plan_for
-from archpin.resolver.solver import Solver, StuckError
-from archpin.resolver.sources import Sources
 from archpin.stacks import rules
 from archpin.target.installed import installed_in
 from archpin.target.python import Python
@@ -113,7 +113,7 @@ def _holds(line: str, python: Python) -> bool:
 
 
 def _plan_or_stuck(request: Request, sources: Sources) -> Plan:
-    return finish(Solver(sources).solve(request), sources)
+    return finish(solve(request, sources), sources)
 
 
 def _requirements(session: Session, path: Path) -> tuple[_Decision, list[Output]]:
@@ -284,12 +284,12 @@ def _with_most(
     decide: Callable[[list[Selection]], _Decision], companions: list[Selection]
 ) -> tuple[_Decision, list[Selection]]:
     """The pins for the selected part, and for as many of the other extras and groups as fit too."""
-    with contextlib.suppress(StuckError, ArchpinError):
+    with contextlib.suppress(NoPlanError, ArchpinError):
         if companions:
             return decide(companions), companions
     decision, joined = decide([]), list[Selection]()
     for each in companions if companions[1:] else ():
-        with contextlib.suppress(StuckError, ArchpinError):
+        with contextlib.suppress(NoPlanError, ArchpinError):
             decision = decide([*joined, each])
             joined.append(each)
     return decision, joined

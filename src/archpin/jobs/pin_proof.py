@@ -11,13 +11,13 @@ from archpin.errors import ArchpinError, NothingFitsError, UsageError
 from archpin.index import urls
 from archpin.jobs.reading import complete, request_for
 from archpin.jobs.session import Session
+from archpin.planning.attempts import NoPlanError, solve
+from archpin.planning.explain import obstacles
+from archpin.planning.model import Package, Plan
 from archpin.requirements import selections
 from archpin.requirements.model import Inputs
 from archpin.requirements.pins import Kept, Pin, Pins
 from archpin.requirements.pyproject import Selection
-from archpin.resolver.explain import obstacles
-from archpin.resolver.model import Package, Plan
-from archpin.resolver.solver import Solver, StuckError
 from archpin.stacks import rules
 from archpin.target.machines import NO_GPU
 from archpin.target.python import Python, platform_named
@@ -104,8 +104,8 @@ class Prover(Generic[Contents]):
             cpu_torch=False,
         )
         try:
-            return Solver(sources).solve(request).by_name
-        except StuckError as stuck:
+            return solve(request, sources).by_name
+        except NoPlanError as stuck:
             return "; ".join(obstacles(stuck, request, sources)[:3])
 
     def _earlier(self, at: int) -> dict[str, Package] | str:

@@ -9,8 +9,8 @@ from archpin.audit.scene import Finding, Scene
 from archpin.compat.hardware import Seat
 from archpin.events import Event
 from archpin.jobs.session import Session
-from archpin.resolver.model import Plan
-from archpin.resolver.sources import Sources
+from archpin.planning.model import Plan
+from archpin.planning.sources import Sources
 from archpin.stacks.torch import COMPANIONS
 from archpin.target.installed import installed_in
 from archpin.validate.run import Result

@@ -16,12 +16,12 @@ from archpin.files import decode, read_text, read_toml
 from archpin.index import urls
 from archpin.jobs.options import Options
 from archpin.jobs.session import Session
+from archpin.planning.model import Request
+from archpin.planning.sources import Sources
 from archpin.requirements.model import Inputs, Link, Wanted, parse_wanted
 from archpin.requirements.project_sources import follow_local_projects, read_project
 from archpin.requirements.pyproject import Project, Selection, well_formed
 from archpin.requirements.txt import Opener, TxtReader
-from archpin.resolver.model import Request
-from archpin.resolver.sources import Sources
 from archpin.target.python import Python
 
 _PROJECT = "pyproject.toml"
@@ -138,4 +138,5 @@ def request_for(session: Session, inputs: Inputs, sources: Sources, python: Pyth
         cpu_torch=pip.torch_backend == "cpu",
         relax=session.options.relax,
         allow_unsupported=session.options.allow_unsupported,
+        accepted=frozenset(map(canonicalize_name, session.options.accept)),
     )

@@ -10,9 +10,9 @@ from archpin.events import Event
 from archpin.index.client import DownloadHostError
 from archpin.jobs.reading import read_arguments, request_for
 from archpin.jobs.session import Session
-from archpin.resolver.model import Package, Plan, Request
-from archpin.resolver.planner import plan_for
-from archpin.resolver.sources import Sources
+from archpin.planning.model import Package, Plan, Request
+from archpin.planning.planner import plan_for
+from archpin.planning.sources import Sources
 from archpin.stacks import rules
 from archpin.target.machines import NO_GPU
 from archpin.wheels.reader import is_native

@@ -13,7 +13,7 @@ from archpin.secrets import redact
 if TYPE_CHECKING:
     from archpin.jobs.change import Outcome
     from archpin.jobs.proof import Proof
-    from archpin.resolver.model import Package, Plan
+    from archpin.planning.model import Package, Plan
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from archpin.index.finder import Finder
 from archpin.index.settings import Network
 from archpin.jobs.options import Options, with_defaults
 from archpin.jobs.targets import Targets
+from archpin.planning.sources import Sources
 from archpin.requirements.model import Inputs
-from archpin.resolver.sources import Sources
 from archpin.secrets import redact
 from archpin.settings import pip, uv
 from archpin.settings.indexes import index_settings

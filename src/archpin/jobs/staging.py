@@ -13,8 +13,8 @@ from archpin.errors import FetchError, InstallError, UsageError
 from archpin.events import Event
 from archpin.index.pages import parse_version
 from archpin.jobs.session import Session
-from archpin.resolver.model import Plan
-from archpin.resolver.sources import Sources
+from archpin.planning.model import Plan
+from archpin.planning.sources import Sources
 from archpin.target.installed import Installed
 from archpin.target.interpreter import Interpreter
 

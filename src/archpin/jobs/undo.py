@@ -15,11 +15,11 @@ from archpin.environment.transaction import Transaction, is_unfinished
 from archpin.errors import ArchpinError, UsageError
 from archpin.jobs import staging
 from archpin.jobs.session import Session
+from archpin.planning.model import Request
+from archpin.planning.neighbours import Neighbours
+from archpin.planning.planner import plan_for
+from archpin.planning.sources import Sources
 from archpin.requirements.model import parse_wanted
-from archpin.resolver.model import Request
-from archpin.resolver.neighbours import Neighbours
-from archpin.resolver.planner import plan_for
-from archpin.resolver.sources import Sources
 from archpin.stacks.base import Context
 from archpin.target.installed import Installed, installed_in
 from archpin.target.interpreter import Interpreter

@@ -1,1 +1,1 @@
-"""Choose a set of packages that runs, or explain why there is none."""
+"""The search for one candidate of each package. It does no I/O and starts no threads."""

@@ -1,209 +1,121 @@
-"""A request, the candidates for it, and the plan that answers it."""
+"""What the resolver takes and gives: needs, a repository of candidates, and a solution or a conflict."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Literal, NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from archpin.compat import toolkits
-from archpin.compat.hardware import Machine, Seat, seats
-from archpin.compat.rule import Verdict
-from archpin.errors import FetchError
-from archpin.index.pages import File
-from archpin.requirements.model import Link, Wanted
-from archpin.settings.options import applies_to
-from archpin.stacks import rules
-from archpin.stacks.base import Need, Release
-from archpin.target.installed import Installed
-from archpin.target.python import Python
-from archpin.wheels.facts import Facts
+from archpin.compat.builds import Build
+from archpin.requirements.model import Link
 
+ANY = SpecifierSet()
 
-@dataclass(frozen=True)
-class Request:
-    requirements: tuple[Wanted, ...]
-    machines: tuple[Machine, ...]
-    python: Python
-    constraints: tuple[Wanted, ...] = ()
-    overrides: tuple[Wanted, ...] = ()
-    #: Packages that stay as they are if they can, and versions (from an earlier lock) that come first.
-    installed: Mapping[str, Installed] = field(default_factory=dict)
-    preferred: Mapping[str, Version] = field(default_factory=dict)
-    #: Names for which the newest comes first all the same. "*" stands for all.
-    upgrade: frozenset[str] = frozenset()
-    #: Packages that must stay exactly as installed.
-    held: frozenset[str] = frozenset()
-    #: The only file allowed for a package, as in a lock.
-    locked: Mapping[str, File] = field(default_factory=dict)
-    no_deps: bool = False
-    #: Whether to add no requirements of archpin's own, as when restoring an environment that was broken.
-    verbatim: bool = False
-    #: Packages that are left out, whatever requires them.
-    excluded: frozenset[str] = frozenset()
-    #: The names, or ":all:", for which pre-releases count as any other, and those for which they never do.
-    all_releases: frozenset[str] = frozenset()
-    only_final: frozenset[str] = frozenset()
-    only_binary: frozenset[str] = frozenset()
-    no_binary: frozenset[str] = frozenset()
-    prefer_binary: bool = False
-    #: None leaves it to whether any requirement has a hash.
-    require_hashes: bool | None = None
-    cpu_torch: bool = False
-    #: Whether a tie to the PyTorch index may be dropped, as it may when the file that holds it is being
-    #: rewritten.
-    may_untie: bool = False
-    #: Whether to choose as pip and uv do, with no thought for builds.
-    plain: bool = False
-    relax: bool = False
-    allow_unsupported: bool = False
-
-    @cached_property
-    def seats(self) -> tuple[Seat, ...]:
-        return seats(self.machines)
-
-    @property
-    def typed(self) -> tuple[Wanted, ...]:
-        """All that the user wrote."""
-        return (*self.requirements, *self.constraints, *self.overrides)
-
-    @property
-    def kept(self) -> dict[str, Version]:
-        """The versions that are installed or locked already."""
-        return {**{name: installed.version for name, installed in self.installed.items()}, **self.preferred}
-
-    @cached_property
-    def hashes(self) -> dict[str, tuple[str, ...]]:
-        """The hashes that the user allows, for each package that has any."""
-        return {each.name: each.hashes for each in (*self.constraints, *self.requirements) if each.hashes}
-
-    def allows_format(self, name: str, file: File) -> bool:
-        """Whether --only-binary and --no-binary let this file in."""
-        banned, other = (
-            (self.no_binary, self.only_binary) if file.is_wheel else (self.only_binary, self.no_binary)
-        )
-        return not applies_to(name, banned, other)
-
-    def allows_prereleases(self, name: str) -> bool:
-        return applies_to(name, self.all_releases, self.only_final)
-
-    def preferring(self, versions: Mapping[str, Version]) -> Request:
-        kept = {name: version for name, version in versions.items() if not self.upgrades(name)}
-        return replace(self, preferred=kept)
-
-    def upgrades(self, name: str) -> bool:
-        return name in self.upgrade or "*" in self.upgrade
+#: A candidate: one build of one version of a package.
+C = TypeVar("C", bound=Hashable)
 
 
 @dataclass(frozen=True, eq=False)
-class Package:
-    """One build of one version, from a file, a link or the environment itself."""
+class Need:
+    """A requirement as the resolver sees it: on one package, and at most one of its extras."""
 
-    release: Release
-    file: File | None = None
+    name: str
+    specifier: SpecifierSet = ANY
+    extra: str = ""
     link: Link | None = None
-    commit: str | None = None
-    installed: Installed | None = None
-    facts: Facts | None = None
-    #: None if it has nothing to do with the GPU.
-    verdict: Verdict | None = None
-
-    @classmethod
-    def on_disk(cls, installed: Installed) -> Package:
-        release = Release(installed.name, installed.version, installed.version.local or "")
-        return cls(release, installed=installed)
+    build: Build | None = None
+    #: An optional need limits a package without bringing it in.
+    optional: bool = False
+    #: Where it came from, if not from metadata.
+    why: str = ""
 
     @property
-    def name(self) -> str:
-        return self.release.name
+    def is_exact(self) -> bool:
+        return is_exact(self.specifier)
 
     @property
-    def version(self) -> Version:
-        return self.release.version
-
-    @cached_property
-    def majors(self) -> frozenset[int]:
-        return rules.majors(self.release, self.facts)
+    def limits_only_version(self) -> bool:
+        return not (self.link or self.build or "+" in str(self.specifier))
 
     @property
-    def needs_build(self) -> bool:
-        return not self.installed and not (self.file and self.file.is_wheel)
-
-    @property
-    def is_gpu(self) -> bool:
-        return self.verdict is not None or rules.is_gpu_name(self.name)
+    def explained(self) -> str:
+        return f"{self} ({self.why})" if self.why else str(self)
 
     def __str__(self) -> str:
-        return str(self.release)
+        text = f"{self.name}{f'[{self.extra}]' if self.extra else ''}{self.specifier}"
+        return f"{text} built for {self.build}" if self.build else text
 
 
-class Rejection(NamedTuple):
-    """A build that was passed over, and why."""
+def is_exact(specifier: SpecifierSet) -> bool:
+    return any(each.operator in ("==", "===") and not each.version.endswith("*") for each in specifier)
 
-    release: Release
-    #: "gpu" covers the driver too. "floor" is what --allow-unsupported lifts.
-    kind: Literal["gpu", "floor", "major", "conflict", "python", "other"]
-    reason: str
-    evidence: str = ""
-    #: For a conflict, the package that it is over.
-    about: str = ""
+
+class Repository(Protocol[C]):
+    """All that the resolver knows about packages. Answers may be slow, and must not change."""
+
+    def candidates(self, name: str, needs: Sequence[Need]) -> Iterable[C]:
+        """Those that meet all of `needs`, best first. It is read only as far as is necessary."""
+
+    def versions(self, name: str, needs: Sequence[Need]) -> Iterable[Version]:
+        """Every version that a candidate might have, whatever the version limits in `needs`."""
+
+    def needs(self, candidate: C, extra: str) -> Iterable[Sequence[Need]]:
+        """What a candidate or one of its extras needs, in batches from the cheapest to find out."""
+
+    def allows(self, need: Need, candidate: C) -> bool: ...
+
+    def rank(self, name: str) -> int:
+        """Packages of a lower rank are decided first."""
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The packages to install. `packages` is sorted by name."""
+class Choice(Generic[C]):
+    """A package has this candidate. With `extra`, that extra of it is on."""
 
-    request: Request
-    packages: tuple[Package, ...]
-    #: What each package needs, and under "" what the request does.
-    needs: Mapping[str, tuple[Need, ...]]
-    rejected: tuple[Rejection, ...] = ()
-    notes: tuple[str, ...] = ()
-    #: Failures of the PyTorch or JAX index that may have changed the answer.
-    missed: tuple[FetchError, ...] = ()
-    #: The installed packages that are no longer needed once it is installed.
-    remove: tuple[str, ...] = ()
+    name: str
+    extra: str
+    candidate: C
 
-    @cached_property
-    def by_name(self) -> dict[str, Package]:
-        return {package.name: package for package in self.packages}
 
-    def other_edition(self, name: str) -> Package | None:
-        """The planned package that is `name` for another CUDA major."""
-        template = rules.per_major_template(name)
-        editions = (each for each in self.packages if rules.per_major_template(each.name) == template)
-        return next(editions, None) if template else None
+class Demand(NamedTuple):
+    """A need, and the choice that has it. None stands for the request."""
 
-    @property
-    def changes(self) -> list[Package]:
-        """The packages that are not installed yet."""
-        return [package for package in self.packages if not package.installed]
+    need: Need
+    by: Choice[Any] | None
 
-    @property
-    def is_empty(self) -> bool:
-        return not (self.changes or self.remove)
 
-    @property
-    def downgrades(self) -> list[Package]:
-        """The changes that take the place of a newer version."""
-        installed = self.request.installed
-        replacing = (package for package in self.changes if package.name in installed)
-        return [each for each in replacing if each.version < Version(installed[each.name].version.public)]
+@dataclass(frozen=True, eq=False)
+class Conflict:
+    """A proof that `choices` cannot all be made: no candidate for `name` goes with them."""
 
-    @property
-    def lowest_driver(self) -> str | None:
-        """The oldest driver that runs it on the oldest target. None for a CPU, or past archpin's table."""
-        needs = [
-            package.verdict.needs for package in self.packages if package.verdict and package.verdict.needs
-        ]
-        if not needs:
-            return None
-        known = toolkits.generations()
-        first = min(
-            known[seat.gpu.capability].first if seat.gpu.capability in known else ()
-            for seat in self.request.seats
-        )
-        return toolkits.lowest_driver(max([*needs, first]), windows=self.request.python.system == "win32")
+    choices: frozenset[Choice[Any]]
+    name: str
+    #: The demands that leave `name` so little, without those that make no difference.
+    demands: tuple[Demand, ...]
+    #: The candidates that meet those demands, each with the conflict that it leads to.
+    tried: tuple[tuple[Choice[Any], Conflict], ...] = ()
+    #: Set if the only trouble is that `name` has this candidate already.
+    chosen: Choice[Any] | None = None
+
+
+@dataclass(frozen=True)
+class Solution(Generic[C]):
+    #: Each choice, with its needs.
+    choices: dict[Choice[C], list[Need]]
+    #: The candidates that were given up on the way, each with the reason.
+    abandoned: dict[Choice[C], Conflict]
+
+
+class UnsatisfiableError(Exception):
+    """No solution exists. The conflict has no choices: it follows from the request alone."""
+
+    def __init__(self, conflict: Conflict) -> None:
+        super().__init__(f"no candidate for {conflict.name} fits")
+        self.conflict = conflict
+
+
+class TooManyRoundsError(Exception):
+    """The search was stopped. A solution may exist."""

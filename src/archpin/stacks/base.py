@@ -10,15 +10,16 @@ from typing import Literal, NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from archpin.compat.builds import Build, parse_label
 from archpin.compat.hardware import Seat
-from archpin.compat.rule import Verdict
+from archpin.compat.rule import Status, Verdict
+from archpin.compat.toolkits import dotted
 from archpin.index import urls
 from archpin.index.pages import parse_version, split_filename
-from archpin.requirements.model import Link, Wanted
+from archpin.requirements.model import Wanted
+from archpin.resolver.model import Need
 from archpin.wheels.facts import Facts
 from archpin.wheels.metadata import Metadata
-
-ANY = SpecifierSet()
 
 #: Companions are tied to a framework's build. Libraries and tools are what a framework brings along.
 Role = Literal["framework", "companion", "library", "tool", "other"]
@@ -31,39 +32,16 @@ class Release(NamedTuple):
     build: str = ""
 
     @property
+    def properties(self) -> Build:
+        return parse_label(self.build)
+
+    @property
     def title(self) -> str:
         """Its name. jax's build is an extra, and shows in no version."""
         return f"jax[{self.build}]" if self.name == "jax" and self.build else self.name
 
     def __str__(self) -> str:
         return f"{self.title} {self.version}"
-
-
-@dataclass(frozen=True, eq=False)
-class Need:
-    """A requirement as the resolver sees it: on one package, or on one of its extras."""
-
-    name: str
-    specifier: SpecifierSet = ANY
-    extra: str = ""
-    link: Link | None = None
-    #: A pattern that the release's build must match.
-    build: str | None = None
-    #: An optional need limits a package without bringing it in.
-    optional: bool = False
-    #: The very candidate that it must be, as an extra needs its own base.
-    exactly: object = None
-    #: Where it came from, if not from metadata.
-    why: str = ""
-
-    @property
-    def explained(self) -> str:
-        return f"{self} ({self.why})" if self.why else str(self)
-
-    def __str__(self) -> str:
-        build = re.sub(r"\\d\+|\.\*|\(.*", "*", self.build or "")
-        text = f"{self.name}{f'[{self.extra}]' if self.extra else ''}{self.specifier}"
-        return f"{text} built as {build}" if build else text
 
 
 @dataclass(frozen=True)
@@ -102,6 +80,8 @@ class Stack:
 
     def judge(self, release: Release, facts: Facts | None, seat: Seat, context: Context) -> Verdict | None:
         """None if it has nothing to do with the GPU. First asked without `facts`, to save a read."""
+        if release.properties.runtime in ("rocm", "xpu"):
+            return Verdict(Status.CANNOT, "it is not a CUDA build")
         return facts.verdict(seat.gpu, seat.driver) if facts else None
 
     def builds(self, release: Release, facts: Facts | None, context: Context) -> list[str]:
@@ -109,8 +89,15 @@ class Stack:
         return [release.build]
 
     def preference(self, release: Release, context: Context) -> tuple[int, ...]:
-        """The order among the files of one version, lowest first."""
-        return ()
+        """The order among the files of one version, lowest first: the right runtime, then the newest."""
+        build = release.properties
+        runtimes = ["cuda", "", "cpu"] if context.seats else ["cpu", "", "cuda"]
+        rank = runtimes.index(build.runtime) if build.runtime in runtimes else len(runtimes)
+        return (rank, *(-part for part in (*(*build.series, 0, 0)[:2], *build.version)))
+
+    def properties(self, release: Release) -> Build:
+        """What its label says, and what follows from its version."""
+        return release.properties
 
     def only_on_request(self, release: Release) -> bool:
         """Whether it is a candidate only for a need that names its build."""
@@ -120,8 +107,8 @@ class Stack:
         """Whether an older release without device code is still the real thing."""
         return False
 
-    def translate(self, wanted: Wanted, context: Context, *, typed: bool) -> tuple[Wanted, str | None]:
-        """Take the choice of build out of a requirement. Gives what is left, and a pattern for the build."""
+    def translate(self, wanted: Wanted, context: Context, *, typed: bool) -> tuple[Wanted, Build | None]:
+        """Take the choice of build out of a requirement. Gives what is left, and the build."""
         return wanted, None
 
     def extras(self, release: Release, metadata: Metadata) -> list[str] | None:
@@ -131,11 +118,11 @@ class Stack:
     def needs(self, release: Release, context: Context) -> Iterable[Need]:
         """What its metadata leaves out. Asked first, since a build of that metadata may be slow."""
         # Extensions name their torch in the label: +cu12torch2.4cxx11abifalse, +pt24cu121.
-        if match := re.search(r"torch(\d)\.(\d+)|pt(\d)(\d+)", release.version.local or ""):
-            series = ".".join(filter(None, match.groups()))
-            yield Need(
-                "torch", SpecifierSet(f"=={series}.*"), optional=True, why="it was built for that torch"
-            )
+        build = release.properties
+        if build.series:
+            series = SpecifierSet(f"=={dotted(build.series)}.*")
+            abi = None if build.cxx11_abi is None else Build(cxx11_abi=build.cxx11_abi)
+            yield Need("torch", series, build=abi, optional=True, why="it was built for that torch")
 
     def notes(self, release: Release, plan: Mapping[str, Release], context: Context) -> Iterable[str]:
         return ()

@@ -10,10 +10,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from archpin.compat import toolkits
+from archpin.compat.builds import Build
 from archpin.compat.hardware import Seat
 from archpin.compat.rule import Status, Verdict, judge_runtime
 from archpin.requirements.model import Wanted
-from archpin.stacks.base import Context, Need, Release, Role, Stack, label_in, without_label
+from archpin.resolver.model import Need
+from archpin.stacks.base import Context, Release, Role, Stack, label_in, without_label
 from archpin.wheels.facts import Facts
 from archpin.wheels.metadata import Metadata
 
@@ -100,7 +102,7 @@ class JaxStack(Stack):
     def only_on_request(self, release: Release) -> bool:
         return release.name == "jaxlib" and bool(release.build)
 
-    def translate(self, wanted: Wanted, context: Context, *, typed: bool) -> tuple[Wanted, str | None]:
+    def translate(self, wanted: Wanted, context: Context, *, typed: bool) -> tuple[Wanted, Build | None]:
         if wanted.name == "jaxlib" and typed and not context.as_typed:
             return wanted._replace(specifier=without_label(wanted.specifier)), None
         if wanted.name != "jax" or not context.seats:
@@ -108,7 +110,7 @@ class JaxStack(Stack):
         chosen = major_in(wanted.extras)
         left = tuple(extra for extra in wanted.extras if not CUDA_EXTRA.fullmatch(extra) and extra != "cpu")
         keep = chosen and context.as_typed and _on_gpu(context) and not context.no_deps
-        return wanted._replace(extras=left), f"cuda{chosen}(-.*)?" if keep else None
+        return wanted._replace(extras=left), Build("cuda", (chosen,)) if keep and chosen else None
 
     def extras(self, release: Release, metadata: Metadata) -> list[str] | None:
         if release.name != "jax" or not release.build:
@@ -128,10 +130,10 @@ class JaxStack(Stack):
             series = f">={release.version.major}.{release.version.minor},<={release.version.public}"
             if from_page:
                 yield Need(
-                    "jaxlib", SpecifierSet(series), build=f"{release.build[:6]}.*", why="from JAX's own page"
+                    "jaxlib", SpecifierSet(series), build=release.properties, why="from JAX's own page"
                 )
             else:
-                yield Need("jaxlib", build="", optional=True, why="the plugin holds the CUDA code")
+                yield Need("jaxlib", build=Build(""), optional=True, why="the plugin holds the CUDA code")
         elif release.name.endswith("-plugin"):
             same = SpecifierSet(f"=={release.version.base_version}")
             yield Need("jaxlib", same, optional=True, why="jaxlib skips a plugin of another version")
@@ -149,4 +151,4 @@ class JaxStack(Stack):
 
 
 def asks_for_cuda_jaxlib(needs: Iterable[Need]) -> bool:
-    return any(need.build or label_in(need.specifier) for need in needs)
+    return any((need.build and need.build.runtime) or label_in(need.specifier) for need in needs)

@@ -13,8 +13,9 @@ from packaging.specifiers import SpecifierSet
 from archpin.compat.hardware import Seat, sm
 from archpin.compat.rule import Status, Verdict, worst
 from archpin.compat.toolkits import number
+from archpin.resolver.model import Need
 from archpin.stacks import jax, nvidia, torch, triton
-from archpin.stacks.base import Context, Need, Release, Stack
+from archpin.stacks.base import Context, Release, Stack
 from archpin.tables import table
 from archpin.wheels.facts import Facts
 
@@ -42,6 +43,10 @@ def is_brought_along(name: str) -> bool:
     return stack_of(name).role(name) in ("library", "tool") or (
         name != "jaxlib" and name.startswith("jax-cuda")
     )
+
+
+def is_framework(name: str) -> bool:
+    return stack_of(name).role(name) == "framework"
 
 
 def stands_alone(name: str) -> bool:

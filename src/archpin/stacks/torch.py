@@ -7,12 +7,14 @@ from collections.abc import Iterable, Mapping
 
 from packaging.specifiers import SpecifierSet
 
+from archpin.compat.builds import Build
 from archpin.compat.hardware import Seat
 from archpin.compat.rule import Status, Verdict, judge_runtime
 from archpin.compat.toolkits import Number
 from archpin.requirements.model import Wanted
+from archpin.resolver.model import Need
 from archpin.stacks import triton
-from archpin.stacks.base import Context, Need, Release, Role, Stack, chosen_version, label_in, without_label
+from archpin.stacks.base import Context, Release, Role, Stack, chosen_version, label_in, without_label
 from archpin.tables import table
 from archpin.wheels.facts import Facts
 
@@ -82,13 +84,20 @@ class TorchStack(Stack):
         native = all(seat.driver.offers(cuda) for seat in context.seats)
         return (2, -cuda[0], -cuda[1]) if native else (3, *cuda)
 
+    def properties(self, release: Release) -> Build:
+        """Official builds took up the C++11 ABI in 2.7, and in 2.6 for CUDA 12.6 (its release notes)."""
+        build, series = release.properties, release.version.release[:2]
+        if release.name != "torch" or not cuda_of(release.build):
+            return build
+        return build._replace(cxx11_abi=series > (2, 6) or (series == (2, 6) and build.version >= (12, 6)))
+
     def only_on_request(self, release: Release) -> bool:
         return bool(_OTHER_VENDOR.fullmatch(release.build))
 
     def accepts_cpu_build(self, name: str) -> bool:
         return name != "xformers"
 
-    def translate(self, wanted: Wanted, context: Context, *, typed: bool) -> tuple[Wanted, str | None]:
+    def translate(self, wanted: Wanted, context: Context, *, typed: bool) -> tuple[Wanted, Build | None]:
         if not typed or context.as_typed or label_in(chosen := chosen_version(wanted)) in (None, "cpu"):
             return wanted, None
         return wanted._replace(specifier=without_label(chosen), link=None), None
@@ -96,7 +105,7 @@ class TorchStack(Stack):
     def needs(self, release: Release, context: Context) -> Iterable[Need]:
         if release.name in COMPANIONS and (cuda := cuda_of(release.build)):
             same_minor = SpecifierSet(COMPANIONS[release.name]).contains(release.version, prereleases=True)
-            build = release.build if same_minor else rf"cu{cuda[0]}\d+"
+            build = Build("cuda", cuda if same_minor else cuda[:1])
             yield Need("torch", build=build, why="it imports only beside a torch of its own CUDA")
 
     def notes(self, release: Release, plan: Mapping[str, Release], context: Context) -> Iterable[str]:

@@ -11,7 +11,8 @@ from archpin.compat import toolkits
 from archpin.compat.hardware import Seat, sm
 from archpin.compat.rule import Status, judge_runtime
 from archpin.compat.toolkits import dotted, number
-from archpin.stacks.base import Context, Need, Release, Role, Stack
+from archpin.resolver.model import Need
+from archpin.stacks.base import Context, Release, Role, Stack
 from archpin.tables import table
 
 PROJECTS = ("triton", "pytorch-triton", "triton-windows")

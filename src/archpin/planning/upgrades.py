@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from archpin.resolver.model import Package, Plan
-from archpin.resolver.neighbours import Neighbours
-from archpin.resolver.sources import Sources, public
+from archpin.planning.model import Package, Plan
+from archpin.planning.neighbours import Neighbours
+from archpin.planning.sources import Sources, public
 
 #: In a longer list of packages, those that are up to date go without saying.
 _MOST_NAMES = 12

@@ -15,8 +15,8 @@ from archpin.index import urls
 from archpin.index.client import Client
 from archpin.index.finder import Finder
 from archpin.index.pages import File, parse_version, split_filename
+from archpin.planning.model import Package
 from archpin.requirements.model import Link, Wanted, from_standard
-from archpin.resolver.model import Package
 from archpin.stacks.base import Release
 from archpin.target.installed import Installed
 from archpin.target.python import Python

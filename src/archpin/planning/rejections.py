@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from packaging.specifiers import SpecifierSet
 
-from archpin.resolver.model import Plan, Rejection
-from archpin.resolver.sources import public
+from archpin.planning.model import Plan, Rejection
+from archpin.planning.sources import public
 from archpin.stacks.base import without_label
 from archpin.stacks.torch import CPU_BUILD
 
@@ -20,7 +20,9 @@ def relevant(plan: Plan) -> list[Rejection]:
 
 def _matters(rejection: Rejection, plan: Plan, typed: SpecifierSet | None) -> bool:
     release, chosen = rejection.release, plan.by_name.get(rejection.release.name)
-    if rejection.kind == "python" or (rejection.kind == "conflict" and not (chosen and chosen.is_gpu)):
+    if rejection.kind in ("python", "unchecked") or (
+        rejection.kind == "conflict" and not (chosen and chosen.is_gpu)
+    ):
         return False  # Any installer would have done the same.
     if chosen is None:
         return typed is not None

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from archpin.compat import toolkits
 from archpin.compat.rule import Status
+from archpin.planning.model import Package, Plan
 from archpin.requirements.model import Wanted
-from archpin.resolver.model import Package, Plan
 from archpin.stacks import jax, rules
 from archpin.stacks.base import Context, chosen_version, label_in, without_label
 
@@ -34,7 +34,7 @@ def notes_on(plan: Plan, context: Context) -> Iterator[str]:
     for gpu, driver, _ in context.seats:
         generation = toolkits.generations().get(gpu.capability)
         last = generation.last_driver if generation else None
-        if last and driver.version and toolkits.number(driver.version)[0] > last:
+        if last and driver.version and toolkits.branch_of(driver.version) > last:
             yield f"Drivers after {last} do not support {gpu}. Do not upgrade past it."
 
 
@@ -73,6 +73,10 @@ def _choices(plan: Plan, context: Context) -> Iterator[str]:
 
 def _doubts(package: Package, context: Context) -> Iterator[str]:
     verdict = package.verdict
+    if package.fallback:
+        yield f"{package} is its pure-Python wheel, which may be slower. The compiled one is out: {package.fallback}."
+    if verdict and verdict.status is Status.CANNOT:
+        yield f"{package} is taken because of --accept, though it cannot use the GPU: {verdict.reason}."
     if verdict and verdict.status is Status.UNKNOWN:
         yield f"It is unknown whether {package} runs: {verdict.reason}."
     if verdict and verdict.status is Status.JIT and not rules.is_brought_along(package.name):

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from archpin.compat.hardware import Machine, alike
-from archpin.resolver.model import Plan, Request
-from archpin.resolver.planner import finish, plan_for
-from archpin.resolver.solver import Solver, StuckError
-from archpin.resolver.sources import Sources
+from archpin.planning.attempts import NoPlanError, solve
+from archpin.planning.model import Plan, Request
+from archpin.planning.planner import finish, plan_for
+from archpin.planning.sources import Sources
 
 #: Machines that differ in nothing that matters.
 _Kind = tuple[Machine, ...]
@@ -23,8 +23,8 @@ def split(request: Request, sources: Sources) -> list[Plan]:
     def plan(group: tuple[_Kind, ...]) -> Plan | None:
         if group not in solved:
             try:
-                solved[group] = Solver(sources).solve(replace(request, machines=sum(group, ())))
-            except StuckError:
+                solved[group] = solve(replace(request, machines=sum(group, ())), sources)
+            except NoPlanError:
                 solved[group] = None
         return solved[group]
 

@@ -8,9 +8,11 @@ from dataclasses import replace
 
 from archpin.compat.hardware import Driver, Machine, alike, seats
 from archpin.errors import ArchpinError
-from archpin.resolver.model import Plan, Request
-from archpin.resolver.solver import Solver, StuckError
-from archpin.resolver.sources import Sources
+from archpin.planning.attempts import NoPlanError, solve
+from archpin.planning.model import Plan, Request
+from archpin.planning.repository import RUNTIME
+from archpin.planning.sources import Sources
+from archpin.stacks import rules
 from archpin.stacks.base import without_label
 from archpin.target.python import Python
 
@@ -20,20 +22,23 @@ _NEWEST_PYTHON = 15
 Attempt = Callable[[Request], Plan | None]
 
 
-def remedies(stuck: StuckError, request: Request, sources: Sources) -> Iterator[str]:
-    solver = Solver(sources, _ROUNDS)
+def remedies(stuck: NoPlanError, request: Request, sources: Sources) -> Iterator[str]:
+    """Each has been solved, and has the GPU packages that were in the way."""
     kinds = {each.kind for each in stuck.rejections}
-    hardware = bool("gpu" in kinds or stuck.mixed)
+    hardware = "gpu" in kinds or RUNTIME in stuck.names
+    refused = dict.fromkeys(each.release.name for each in stuck.rejections if each.kind in ("gpu", "floor"))
+    frameworks = set(filter(rules.is_framework, stuck.names))
 
     def attempt(changed: Request) -> Plan | None:
-        with contextlib.suppress(StuckError, ArchpinError):
-            return solver.solve(changed)
+        with contextlib.suppress(NoPlanError, ArchpinError):
+            plan = solve(changed, sources, _ROUNDS)
+            return plan if frameworks <= plan.by_name.keys() else None
         return None
 
-    if "floor" in kinds:
+    if "floor" in kinds and attempt(replace(request, allow_unsupported=True)):
         yield "--allow-unsupported, which goes on with the best stack there is. Parts of it may not work"
         return
-    if request.held & {need.name for need, _ in stuck.causes}:
+    if request.held & stuck.names:
         return  # The caller knows what to do about a package that archpin may not replace.
     if request.locked:
         yield "locking again for this machine, or for all of them with several --gpu or --machine options"
@@ -41,6 +46,9 @@ def remedies(stuck: StuckError, request: Request, sources: Sources) -> Iterator[
         yield from _other_versions(request, attempt)
     if hardware:
         yield from _newer_driver(request, attempt)
+    for name in [name for name in refused if not rules.is_gpu_name(name)][:2]:
+        if attempt(replace(request, accepted=request.accepted | {name})):
+            yield f"--accept {name}, which takes it although its GPU code will not run"
     if request.locked:
         return
     apart = list(_apart(request, attempt)) if hardware and len(request.seats) > 1 else []

@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from archpin.errors import NothingFitsError
+from archpin.errors import ArchpinError, NothingFitsError
 from archpin.index import urls
 from archpin.index.settings import pypi
-from archpin.resolver import remarks
-from archpin.resolver.model import Request
-from archpin.resolver.remedies import remedies
-from archpin.resolver.solver import Cause, StuckError
-from archpin.resolver.sources import Sources
-from archpin.stacks import rules, torch
+from archpin.planning import rejections
+from archpin.planning.attempts import NoPlanError, solve
+from archpin.planning.conflicts import demands_of, is_contradiction
+from archpin.planning.model import Request
+from archpin.planning.remedies import remedies
+from archpin.planning.repository import RUNTIME
+from archpin.planning.sources import Sources
+from archpin.requirements.model import Wanted
+from archpin.resolver.blame import smallest
+from archpin.resolver.model import Demand
+from archpin.stacks import torch
 
 _MOST_LINES = 6
+#: Bounds on the searches that narrow a failure down.
+_MOST_BLOCKERS, _ROUNDS = 8, 500
 
 
-def explain(stuck: StuckError, request: Request, sources: Sources) -> NothingFitsError:
-    subject = "This lock cannot run" if request.locked else f"Nothing fits {_few(request.requirements, ', ')}"
+def explain(stuck: NoPlanError, request: Request, sources: Sources) -> NothingFitsError:
+    blockers, narrowed = _blockers(stuck, request, sources)
+    subject = "This lock cannot run" if request.locked else f"Nothing fits {_few(blockers, ', ')}"
     where = f" on {_few(request.machines, '; ')}," if request.seats else " on"
-    lines = [f"  {line}" for line in obstacles(stuck, request, sources)]
+    lines = [f"  {line}" for line in obstacles(narrowed, request, sources)]
     if working := list(remedies(stuck, request, sources)):
         lines += ["What would work:", *(f"  {line}" for line in working)]
     torch_refused = any(each.release.name in torch.FAMILY and each.kind == "gpu" for each in stuck.rejections)
@@ -29,7 +39,25 @@ def explain(stuck: StuckError, request: Request, sources: Sources) -> NothingFit
     return NothingFitsError(f"{subject}{where} {request.python}.", lines)
 
 
-def obstacles(stuck: StuckError, request: Request, sources: Sources) -> list[str]:
+def _blockers(stuck: NoPlanError, request: Request, sources: Sources) -> tuple[list[Wanted], NoPlanError]:
+    """The fewest requirements that cannot hold together, and why they cannot."""
+    names = {wanted.name for wanted in stuck.blamed}
+    blamed = [each for each in request.requirements if each.name in names] or list(request.requirements)
+    failures = [stuck]
+
+    def fails(some: list[Wanted]) -> bool:
+        with contextlib.suppress(ArchpinError):
+            try:
+                solve(replace(request, requirements=tuple(some)), sources, _ROUNDS)
+            except NoPlanError as error:
+                failures.append(error)
+                return True
+        return False
+
+    return smallest(blamed, fails) if len(blamed) <= _MOST_BLOCKERS else blamed, failures[-1]
+
+
+def obstacles(stuck: NoPlanError, request: Request, sources: Sources) -> list[str]:
     found = list(dict.fromkeys(_obstacles(stuck, request, sources)))
     return found[:_MOST_LINES] + [f"and {len(found) - _MOST_LINES} more"] * (len(found) > _MOST_LINES)
 
@@ -38,49 +66,30 @@ def _few(items: Sequence[object], separator: str) -> str:
     return separator.join([*dict.fromkeys(map(str, items[:4])), *(["..."] if items[4:] else [])])
 
 
-def _obstacles(stuck: StuckError, request: Request, sources: Sources) -> Iterator[str]:
-    if stuck.mixed:
-        # Name what the user asked for, where there is one, and not its libraries.
-        ordered = sorted(stuck.mixed, key=lambda package: not rules.is_brought_along(package.name))
-        by_major = sorted({max(package.majors): package for package in ordered}.items())
-        builds = " and ".join(f"{package} is built for CUDA {major}" for major, package in by_major)
-        yield f"{builds}, but an environment can hold only one CUDA major"
-        return
-    grouped: dict[str, list[Cause]] = {}
-    for cause in stuck.causes:
-        grouped.setdefault(cause[0].name, []).append(cause)
-    involved = grouped.keys() | {wanted.name for wanted in request.requirements}
-    refusals = [each for each in stuck.rejections if each.kind != "conflict"]
-    # A GPU's objection is the root cause, even where the resolver got stuck on its consequences.
-    yield from remarks.summarize(each for each in refusals if each.release.name in involved)
-    yield from remarks.summarize(each for each in refusals if each.kind in ("gpu", "floor"))
-    for name, causes in list(grouped.items())[:3]:
-        refused = any(each.release.name == name for each in refusals)
+def _obstacles(stuck: NoPlanError, request: Request, sources: Sources) -> Iterator[str]:
+    """For each package that ran out of candidates, the first dead end: that of the best candidates."""
+    refusals = [each for each in stuck.rejections if each.kind != "unchecked"]
+    dead_ends = {each.name: each for each in reversed(stuck.conflicts) if is_contradiction(each)}
+    first = [each for each in stuck.conflicts if dead_ends.get(each.name) is each] or stuck.conflicts[:1]
+    # Where the runtime is the trouble, a GPU's objections to other builds are only its background.
+    if RUNTIME in dead_ends:
+        yield from demands_of(dead_ends[RUNTIME])
+    yield from rejections.summarize(each for each in refusals if each.kind in ("gpu", "floor"))
+    for conflict in (each for each in first if each.name != RUNTIME):
+        name, demands = conflict.name, conflict.demands
+        refused = [each for each in refusals if each.release.name == name]
+        yield from rejections.summarize(each for each in refused if each.kind not in ("gpu", "floor"))
         if name in request.held:
             held = request.installed[name]
             yield f"{name} {held.version} {held.standing}, so archpin leaves it alone"
-        if not refused or len(causes) > 1 or causes[0][1]:
-            yield from _demands(causes)
+        if not refused or len(demands) > 1 or demands[0].by:
+            yield from demands_of(conflict)
         listed = name not in request.locked and name not in request.held
-        if not refused and listed and not any(need.link for need, _ in causes):
-            yield from _supply(name, causes, request, sources)
-    # After backjumping, the last cause may be only a bystander of the conflict.
-    conflicts = (each for each in stuck.rejections if each.kind == "conflict" and each.about not in grouped)
-    yield from remarks.summarize(each for each in conflicts if each.release.name in involved)
+        if not refused and listed and not any(need.link for need, _ in demands):
+            yield from _supply(name, demands, request, sources)
 
 
-def _demands(causes: list[Cause]) -> Iterator[str]:
-    """A package that was tried in many versions speaks through its first."""
-    first: dict[str, Cause] = {}
-    for need, parent in causes:
-        first.setdefault(f"{parent.name} {need.optional}" if parent else str(need), (need, parent))
-    for need, parent in first.values():
-        if need.exactly is None:
-            user = "a constraint demands" if need.optional else "you asked for"
-            yield f"{f'{parent} needs' if parent else user} {need.explained}"
-
-
-def _supply(name: str, causes: list[Cause], request: Request, sources: Sources) -> Iterator[str]:
+def _supply(name: str, causes: Sequence[Demand], request: Request, sources: Sources) -> Iterator[str]:
     """Why the indexes have nothing to offer, if that is the trouble."""
     settings, python = sources.finder.settings, request.python
     if name == "jaxlib" and any(need.build for need, _ in causes) and not settings.jax_page:

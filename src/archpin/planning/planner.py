@@ -7,23 +7,23 @@ from dataclasses import replace
 
 from archpin.compat.rule import Status
 from archpin.errors import FetchError, NothingFitsError, UsageError
-from archpin.resolver import remarks
-from archpin.resolver.explain import explain
-from archpin.resolver.model import Plan, Request
-from archpin.resolver.notes import notes_on
-from archpin.resolver.solver import Solver, StuckError, context_for
-from archpin.resolver.sources import Sources
+from archpin.planning import rejections
+from archpin.planning.attempts import NoPlanError, context_for, solve
+from archpin.planning.explain import explain
+from archpin.planning.model import Plan, Request
+from archpin.planning.notes import notes_on
+from archpin.planning.sources import Sources
 from archpin.stacks import rules, torch
 
 
 def plan_for(request: Request, sources: Sources) -> Plan:
     try:
-        return finish(Solver(sources).solve(request), sources)
-    except StuckError as stuck:
+        return finish(solve(request, sources), sources)
+    except NoPlanError as stuck:
         raise failure(stuck, request, sources) from None
 
 
-def failure(stuck: StuckError, request: Request, sources: Sources) -> NothingFitsError | FetchError:
+def failure(stuck: NoPlanError, request: Request, sources: Sources) -> NothingFitsError | FetchError:
     outage = next(
         (error for name, error in list(sources.finder.outages.items()) if name in stuck.names), None
     )
@@ -40,7 +40,7 @@ def finish(plan: Plan, sources: Sources) -> Plan:
     _check_hashes(plan, sources)
     _check_locked_jax(plan)
     settings = sources.finder.settings
-    plan = replace(plan, rejected=tuple(remarks.relevant(plan)))
+    plan = replace(plan, rejected=tuple(rejections.relevant(plan)))
     missed = tuple({error.message: error for error in _missed(plan, sources)}.values())
     notes = [*plan.notes, *notes_on(plan, context_for(plan.request, settings.torch_variant))]
     notes += [f"{error.message} A newer or better build may be there." for error in missed]

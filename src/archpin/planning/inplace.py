@@ -8,18 +8,18 @@ from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
-from archpin.errors import InstallError, NothingFitsError
+from archpin.errors import InstallError, SearchLimitError
+from archpin.planning import upgrades
+from archpin.planning.attempts import NoPlanError, context_for, solve
+from archpin.planning.model import Plan, Request
+from archpin.planning.neighbours import Neighbours, twins
+from archpin.planning.notes import corrections
+from archpin.planning.planner import failure, finish
+from archpin.planning.removals import removals
+from archpin.planning.sources import Sources, public
 from archpin.requirements.model import Wanted
-from archpin.resolver import upgrades
-from archpin.resolver.model import Plan, Request
-from archpin.resolver.neighbours import Neighbours, twins
-from archpin.resolver.notes import corrections
-from archpin.resolver.planner import failure, finish
-from archpin.resolver.removals import removals
-from archpin.resolver.solver import Solver, StuckError, context_for
-from archpin.resolver.sources import Sources, public
+from archpin.resolver.model import Need
 from archpin.stacks import rules, torch
-from archpin.stacks.base import Need
 from archpin.target.installed import Installed
 
 _PASSES = 6
@@ -61,17 +61,17 @@ def plan_in_place(
 
 
 def _first(request: Request, sources: Sources, advice: Callable[[Installed], str]) -> Plan:
-    solver, present = Solver(sources), request.installed.get("torch")
+    present = request.installed.get("torch")
     names = {wanted.name for wanted in request.requirements}
     if present and not request.upgrade and not request.locked and names & set(torch.FAMILY) - {"torch"}:
         # A companion for the torch that is there, rather than a new torch for the newest companion.
         same = Wanted("torch", SpecifierSet(f"=={present.version.public}"))
-        with contextlib.suppress(StuckError):
-            plan = solver.solve(replace(request, constraints=(*request.constraints, same), relax=False))
+        with contextlib.suppress(NoPlanError):
+            plan = solve(replace(request, constraints=(*request.constraints, same), relax=False), sources)
             return replace(plan, request=request)
     try:
-        return solver.solve(request)
-    except StuckError as stuck:
+        return solve(request, sources)
+    except NoPlanError as stuck:
         error = failure(stuck, request, sources)
         blocking = [request.installed[name] for name in sorted(request.held & stuck.names)]
     hints = [*error.hints, *(f"Fix: {fix}" for fix in dict.fromkeys(map(advice, blocking)))]
@@ -92,8 +92,8 @@ def _without_clashes(plan: Plan, neighbours: Neighbours, sources: Sources) -> Pl
         return [note for wanted in request.requirements for note in corrections(wanted, each)]
 
     kept = (*request.requirements, *(Wanted(clash.name) for clash in clashes))
-    with contextlib.suppress(StuckError, NothingFitsError):
-        other = Solver(sources, _ROUNDS).solve(replace(request, requirements=kept))
+    with contextlib.suppress(NoPlanError, SearchLimitError):
+        other = solve(replace(request, requirements=kept), sources, _ROUNDS)
         if not removals(other, neighbours).clashes and len(corrected(other)) <= len(corrected(plan)):
             notes = (f"{clash}. So the plan stays with its CUDA major." for clash in clashes)
             return replace(other, notes=(*other.notes, *notes))
@@ -102,7 +102,7 @@ def _without_clashes(plan: Plan, neighbours: Neighbours, sources: Sources) -> Pl
 
 def _accommodate(plan: Plan, neighbours: Neighbours, sources: Sources) -> Plan:
     """GPU packages move with what they are tied to. Others set limits, and move only if they must."""
-    first, solver = plan, Solver(sources, _ROUNDS)
+    first = plan
     movers: dict[str, None] = {}
     limits: dict[str, list[Need]] = {}
     for _ in range(_PASSES):
@@ -121,8 +121,8 @@ def _accommodate(plan: Plan, neighbours: Neighbours, sources: Sources) -> Plan:
         for attempt in _attempts(first, list(movers), limits):
             added = (wanted.name for wanted in attempt.requirements[len(first.request.requirements) :])
             foreign = {name for name in added if _is_foreign(name, first.request, sources)}
-            with contextlib.suppress(StuckError, NothingFitsError):
-                solved = solver.solve(replace(attempt, held=attempt.held | foreign))
+            with contextlib.suppress(NoPlanError, SearchLimitError):
+                solved = solve(replace(attempt, held=attempt.held | foreign), sources, _ROUNDS)
                 plan = replace(solved, request=first.request, notes=(*first.notes, *solved.notes))
                 break
     return plan

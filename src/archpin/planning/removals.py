@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from archpin.resolver.model import Package, Plan
-from archpin.resolver.neighbours import Neighbours, family
+from archpin.planning.model import Package, Plan
+from archpin.planning.neighbours import Neighbours, family
 
 
 class Clash(NamedTuple):

@@ -8,11 +8,12 @@ from dataclasses import replace
 from archpin.compat.rule import Status, Verdict
 from archpin.index.finder import variant_of
 from archpin.index.pages import File, parse_version
+from archpin.planning.model import Package, Rejection, Request
+from archpin.planning.sources import Sources, dependency
 from archpin.requirements.model import Link
-from archpin.resolver.model import Package, Rejection, Request
-from archpin.resolver.sources import Sources, dependency
+from archpin.resolver.model import Need
 from archpin.stacks import rules
-from archpin.stacks.base import Context, Need, Release
+from archpin.stacks.base import Context, Release
 from archpin.target.installed import Installed
 from archpin.tasks import Once
 from archpin.wheels.reader import is_native
@@ -25,6 +26,8 @@ def release_of(name: str, file: File) -> Release:
 
 
 class Judge:
+    """Gives each file its verdict for the target GPUs, reading no more of it than that takes."""
+
     def __init__(
         self,
         sources: Sources,
@@ -33,7 +36,9 @@ class Judge:
         torches: Callable[[Need], Iterator[Outcome]],
     ) -> None:
         """`torches` gives the outcomes for a need on torch."""
-        self._torches = torches if context.seats and not (request.no_deps or request.overrides) else None
+        free = request.no_deps or request.overrides or request.excluded or request.accepted
+        self._torches = torches if context.seats and not free else None
+        self._accepted = request.accepted
         self._sources, self._python, self._context = sources, request.python, context
         self.file: Once[tuple[str, File], list[Outcome]] = Once(
             lambda key: self.package(Package(release_of(*key), key[1]))
@@ -46,15 +51,18 @@ class Judge:
     def package(self, package: Package) -> list[Outcome]:
         """One outcome for each build that it can stand for. What needs no read is checked first."""
         release, context = package.release, self._context
-        if not context.allow_unsupported and (why := rules.floor(release, context.seats)):
+        accepted = release.name in self._accepted
+        if not (context.allow_unsupported or accepted) and (why := rules.floor(release, context.seats)):
             return [Rejection(release, "floor", why)]
-        if rejection := _refusal(release, rules.judge(release, None, context)) or self._unusable(package):
+        if rejection := self._refusal(release, rules.judge(release, None, context)) or self._unusable(
+            package
+        ):
             return [rejection]
         stack = rules.stack_of(release.name)
         facts = None
         if rules.reads(release, context) and not _is_sdist(package):
             torch = self._torch_need(package)
-            if torch and (rejection := self._doomed(package, torch)):
+            if torch and (rejection := self._without_framework(package, torch)):
                 return [rejection]
             facts = self._sources.facts(package)
             if facts and torch and facts.code:
@@ -66,7 +74,7 @@ class Judge:
                 continue
             verdict = rules.judge(built, facts, context)
             outcomes.append(
-                _refusal(built, verdict) or replace(package, release=built, facts=facts, verdict=verdict)
+                self._refusal(built, verdict) or replace(package, release=built, facts=facts, verdict=verdict)
             )
         return outcomes or [Rejection(release, "gpu", "it has no CUDA extra")]
 
@@ -77,7 +85,7 @@ class Judge:
             (Need("torch", each.specifier) for each in stated if self._python.applies(each.marker)), None
         )
 
-    def _doomed(self, package: Package, torch: Need) -> Rejection | None:
+    def _without_framework(self, package: Package, torch: Need) -> Rejection | None:
         """A wheel that is tied to a torch which cannot run is not worth a read."""
         tied = any(each.operator in ("==", "~=") for each in torch.specifier)
         if (
@@ -114,18 +122,20 @@ class Judge:
         stated = parse_version(metadata.version)
         if stated is None or stated.public != release.version.public:
             return Rejection(release, "other", f"its metadata says that it is version {metadata.version}")
-        if invalid := next(
-            (line for line in metadata.requires if "extra" not in line and not dependency(line)), None
+        if (
+            "musllinux" in python.platform
+            and package.file
+            and package.file.vendor
+            and "-linux_" in package.file.filename
         ):
-            return Rejection(release, "other", f"its requirement {invalid!r} is not valid")
+            return Rejection(release, "other", "it is built for glibc, not musl")
         return None
+
+    def _refusal(self, release: Release, verdict: Verdict | None) -> Rejection | None:
+        if verdict is None or verdict.status is not Status.CANNOT or release.name in self._accepted:
+            return None
+        return Rejection(release, "gpu", verdict.reason, verdict.evidence)
 
 
 def _is_sdist(package: Package) -> bool:
     return package.file is not None and not package.file.is_wheel
-
-
-def _refusal(release: Release, verdict: Verdict | None) -> Rejection | None:
-    if verdict is None or verdict.status is not Status.CANNOT:
-        return None
-    return Rejection(release, "gpu", verdict.reason, verdict.evidence)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from packaging.specifiers import SpecifierSet
@@ -14,26 +15,27 @@ from archpin.compat.rule import Status
 from archpin.index import urls
 from archpin.index.finder import variant_of
 from archpin.index.pages import File
+from archpin.planning.judging import Judge, Outcome, release_of
+from archpin.planning.model import Package, Rejection, Request
+from archpin.planning.sources import Listing, Sources, public
 from archpin.requirements.model import Link
-from archpin.resolver.judging import Judge, Outcome, release_of
-from archpin.resolver.model import Package, Rejection, Request
-from archpin.resolver.sources import Sources, public
+from archpin.resolver.model import Need, is_exact
 from archpin.secrets import write_back
 from archpin.settings.options import applies_to
 from archpin.stacks import jax, rules
-from archpin.stacks.base import Context, Need, label_in
+from archpin.stacks.base import Context, label_in
 from archpin.target.installed import Installed
+from archpin.wheels.reader import is_native
 
 #: After a build fails, this many of the next are read at once.
 _LOOKAHEAD = 6
+_UNCHECKED = "it shows no device code, so it cannot stand in for a GPU build"
 
 
 def allows(need: Need, package: Package) -> bool:
-    if need.exactly is not None:
-        return need.exactly is package
     if need.link and not _came_from(package, need.link):
         return False
-    if need.build is not None and not re.fullmatch(need.build, package.release.build):
+    if need.build and not need.build.admits(package.build):
         return False
     return need.specifier.contains(package.version, prereleases=True)
 
@@ -55,17 +57,16 @@ def _is_from(installed: Installed, link: Link) -> bool:
     return address == installed.direct_url.get("url")
 
 
-def is_exact(specifier: SpecifierSet) -> bool:
-    return any(each.operator in ("==", "===") and not each.version.endswith("*") for each in specifier)
-
-
 class Candidates:
+    """Lists a package's files, puts them in order, and has each judged when its turn comes."""
+
     def __init__(
         self, sources: Sources, request: Request, context: Context, near: Mapping[str, SpecifierSet]
     ) -> None:
         """`near` holds the version limits that --relax lifted, to stay close to."""
         self._sources, self._request, self._context, self._near = sources, request, context, near
         self._judge = Judge(sources, request, context, lambda need: self.outcomes("torch", [need]))
+        self._fallbacks: dict[File | None, Package] = {}
         self._typed_prereleases = {each.name for each in request.typed if each.specifier.prereleases}
 
     def outcomes(self, name: str, needs: Sequence[Need]) -> Iterator[Outcome]:
@@ -77,11 +78,23 @@ class Candidates:
             elif all(_may_concern(need, outcome) for need in needs):
                 yield outcome
 
+    def versions(self, name: str, needs: Sequence[Need]) -> list[Version]:
+        """All that `outcomes` chooses from."""
+        request = self._request
+        versions = [request.installed[name].version] if name in request.installed else []
+        if link := next((need.link for need in needs if need.link), None):
+            return [*versions, self._sources.linked(link).version]
+        if name in request.locked:
+            return [*versions, request.locked[name].version]
+        return versions if name in request.held else [*versions, *self._listing(name, needs)]
+
+    def _listing(self, name: str, needs: Sequence[Need]) -> Listing:
+        return self._sources.listing(
+            name, self._request.python, jax_page=name == "jaxlib" and _names_build(name, needs)
+        )
+
     def _all(self, name: str, needs: Sequence[Need]) -> Iterator[Outcome]:
         request = self._request
-        if exact := next((need.exactly for need in needs if isinstance(need.exactly, Package)), None):
-            yield exact
-            return
         installed = request.installed.get(name)
         present = self._judge.installed(installed) if installed else []
         link = next((need.link for need in needs if need.link), None)
@@ -109,33 +122,47 @@ class Candidates:
             yield from present
 
     def _listed(self, name: str, needs: Sequence[Need]) -> Iterator[Outcome]:
-        """Within a version, native code comes before JIT. Once a GPU has ruled a build out, nothing
-        that cannot be checked stands in for it: not an sdist, a placeholder or an old CPU release.
+        """Within a version, native code comes before JIT. Nothing that cannot be checked stands in for a
+        build that a GPU ruled out, or that is tied to a runtime: not an sdist, a placeholder or an old CPU
+        release. The last resort is a pure-Python wheel that was released beside such a build.
         """
         groups = self._files(name, needs)
-        ruled_out, stack = False, rules.stack_of(name)
+        ruled_out, has_runtime, stack = False, False, rules.stack_of(name)
         unknown: list[Package] = []
+        pure: list[Package] = []
         while (files := next(groups, None)) is not None:
-            later: list[Package] = []
+            jit: list[Package] = []
+            refusal = ""
             for position, file in enumerate(files):
-                for outcome in self._judge.file((name, file)) if file.is_wheel or not ruled_out else ():
+                if ruled_out and not file.is_wheel:
+                    yield Rejection(release_of(name, file), "unchecked", _UNCHECKED)
+                    continue
+                for outcome in self._judge.file((name, file)):
                     if isinstance(outcome, Rejection):
                         if outcome.kind in ("gpu", "floor"):
-                            ruled_out = True
+                            ruled_out, refusal = True, refusal or outcome.reason
                             groups = self._look_ahead(name, files[position + 1 :], groups)
                         yield outcome
                     elif outcome.verdict is None:
-                        if not ruled_out or stack.accepts_cpu_build(name):
+                        if not (ruled_out or has_runtime) or stack.accepts_cpu_build(name):
                             yield outcome
+                        elif not is_native(file) and any(map(is_native, files[:position])):
+                            pure.append(
+                                replace(outcome, fallback=refusal or "it does not go with the other packages")
+                            )
+                        else:
+                            yield Rejection(outcome.release, "unchecked", _UNCHECKED)
                     elif outcome.verdict.status is Status.RUNS:
+                        has_runtime = has_runtime or bool(outcome.majors and not rules.is_gpu_name(name))
                         yield outcome
                     elif outcome.verdict.status is Status.UNKNOWN and (ruled_out or name == "torch"):
                         unknown.append(outcome)
                     else:
-                        later.append(outcome)
-            yield from later
-        if not ruled_out:
-            yield from unknown
+                        jit.append(outcome)
+            yield from jit
+        for package in unknown:
+            yield Rejection(package.release, "unchecked", _UNCHECKED) if ruled_out else package
+        yield from (self._fallbacks.setdefault(each.file, each) for each in pure)
 
     def _look_ahead(self, name: str, rest: list[File], groups: Iterator[list[File]]) -> Iterator[list[File]]:
         peeked = list(itertools.islice(groups, _LOOKAHEAD))
@@ -144,11 +171,10 @@ class Candidates:
         return itertools.chain(peeked, groups)
 
     def _files(self, name: str, needs: Sequence[Need]) -> Iterator[list[File]]:
-        """For each version in turn, the best file of each of its builds."""
+        """For each version in turn, its files, best first."""
         request = self._request
         specifiers = [need.specifier for need in needs if need.specifier]
-        build_named = jax.asks_for_cuda_jaxlib(needs) if name == "jaxlib" else any(map(label_in, specifiers))
-        listing = self._sources.listing(name, request.python, jax_page=name == "jaxlib" and build_named)
+        build_named, listing = _names_build(name, needs), self._listing(name, needs)
         pinned = any(map(is_exact, specifiers))
         final = applies_to(name, request.only_final, request.all_releases)
         prereleases = not final and (request.allows_prereleases(name) or name in self._typed_prereleases)
@@ -171,9 +197,7 @@ class Candidates:
             )
 
         def groups(versions: Iterable[Version]) -> Iterator[list[File]]:
-            return filter(
-                None, (self._best_of_each_build(name, filter(usable, listing[each])) for each in versions)
-            )
+            return filter(None, (self._in_order(name, filter(usable, listing[each])) for each in versions))
 
         found = False
         kept = self._kept(name)
@@ -207,7 +231,7 @@ class Candidates:
             versions = _nearest_first(versions, near)
         return sorted(versions, key=lambda version: version != kept) if kept else versions
 
-    def _best_of_each_build(self, name: str, files: Iterable[File]) -> list[File]:
+    def _in_order(self, name: str, files: Iterable[File]) -> list[File]:
         python, stack = self._request.python, rules.stack_of(name)
         kept = self._context.kept.get(name)
 
@@ -222,11 +246,13 @@ class Candidates:
                 -int(number[1] if number else 0),
             )
 
-        best: dict[tuple[str, bool], File] = {}
-        for file in sorted(files, key=fit):
-            if file.is_wheel or not best:
-                best.setdefault((release_of(name, file).build, file.vendor), file)
-        by_label = sorted(best.values(), key=lambda file: file.version, reverse=True)
+        ordered = sorted(files, key=fit)
+        # As in pip, a release is built from source only if it has no wheel.
+        by_label = sorted(
+            [file for file in ordered if file.is_wheel] or ordered[:1],
+            key=lambda file: file.version,
+            reverse=True,
+        )
         if self._request.plain:
             return by_label
         return sorted(
@@ -239,9 +265,17 @@ class Candidates:
         )
 
 
+def _names_build(name: str, needs: Sequence[Need]) -> bool:
+    return (
+        jax.asks_for_cuda_jaxlib(needs)
+        if name == "jaxlib"
+        else any(label_in(need.specifier) for need in needs)
+    )
+
+
 def _may_concern(need: Need, rejection: Rejection) -> bool:
     release = rejection.release
-    other_build = need.build is not None and release.build and not re.fullmatch(need.build, release.build)
+    other_build = need.build and release.build and not need.build.admits(release.properties)
     return not other_build and need.specifier.contains(release.version, prereleases=True)
 
 

@@ -9,12 +9,13 @@ from functools import cached_property
 
 from packaging.utils import canonicalize_name
 
+from archpin.planning.candidates import allows
+from archpin.planning.model import Package, Plan
+from archpin.planning.sources import Sources, dependency
 from archpin.requirements.model import Wanted
-from archpin.resolver.candidates import allows
-from archpin.resolver.model import Package, Plan
-from archpin.resolver.sources import Sources, dependency
+from archpin.resolver.model import Need
 from archpin.stacks import rules
-from archpin.stacks.base import Context, Need
+from archpin.stacks.base import Context
 from archpin.target.installed import Installed
 from archpin.target.python import Python
 from archpin.tasks import Once

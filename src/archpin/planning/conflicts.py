@@ -1,0 +1,79 @@
+"""The resolver's conflicts as sentences. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from archpin.planning.model import Package, Rejection
+from archpin.planning.repository import RUNTIME
+from archpin.resolver.model import Choice, Conflict, Demand
+
+
+def _who(demand: Demand) -> str:
+    if demand.by:
+        return f"{demand.by.candidate}{f' with its extra {demand.by.extra}' if demand.by.extra else ''} needs"
+    return "a constraint demands" if demand.need.optional else "you asked for"
+
+
+def _built_for(demand: Demand) -> str:
+    assert demand.by
+    return f"built for CUDA {' or '.join(map(str, sorted(demand.by.candidate.majors)))}"
+
+
+def _rules_itself_out(conflict: Conflict) -> Demand | None:
+    own = (each for each in conflict.demands if each.by and each.by.name == conflict.name)
+    return next((each for each in own if each.need.optional), None)
+
+
+def is_contradiction(conflict: Conflict) -> bool:
+    """Whether its demands leave no candidate at all, as opposed to none that fits the rest."""
+    return not conflict.tried and not conflict.chosen
+
+
+def demands_of(conflict: Conflict) -> Iterator[str]:
+    """A line for each demand that a dead end rests on."""
+    if conflict.name == RUNTIME:
+        builds = " and ".join(
+            f"{each.by.candidate} is {_built_for(each)}" for each in conflict.demands if each.by
+        )
+        yield f"{builds}, but an environment can hold only one CUDA major"
+    elif (own := _rules_itself_out(conflict)) and own.by:
+        yield f"{own.by.candidate}: {own.need.why}"
+    else:
+        yield from (f"{_who(each)} {each.need.explained}" for each in conflict.demands)
+
+
+def abandoned(choice: Choice[Package], conflict: Conflict) -> Rejection:
+    """Why a candidate that runs is not in the plan."""
+    release = choice.candidate.release
+    if itself := _rules_itself_out(conflict):
+        return Rejection(release, "other" if itself.by == choice else "conflict", _cause(conflict))
+    own = next((each for each in conflict.demands if each.by == choice), None)
+    others = [each for each in conflict.demands if each.by != choice]
+    if own is None:
+        return Rejection(release, "conflict", f"with it, {_cause(conflict)}", about=conflict.name)
+    if conflict.name == RUNTIME:
+        rest = " and ".join(f"{each.by.candidate} is {_built_for(each)}" for each in others if each.by)
+        return Rejection(release, "major", f"it is {_built_for(own)}, and {rest or 'the rest is not'}")
+    limits = [each for each in others if each.need.specifier or not each.need.limits_only_version]
+    if conflict.chosen:
+        but = f"but the plan has {conflict.chosen.candidate}"
+    elif conflict.tried:
+        but = f"and then {_cause(conflict)}"
+    elif limits:
+        but = f"of which nothing is left once {' and '.join(f'{_who(each)} {each.need.explained}' for each in limits)}"
+    else:
+        but = "which cannot be had"
+    return Rejection(release, "conflict", f"it needs {own.need.explained}, {but}", about=conflict.name)
+
+
+def _cause(conflict: Conflict) -> str:
+    """The root cause for the best candidate."""
+    while conflict.tried:
+        conflict = conflict.tried[0][1]
+    if own := _rules_itself_out(conflict):
+        return own.need.why
+    if conflict.chosen:
+        return f"{', '.join(demands_of(conflict))}, which rules out {conflict.chosen.candidate}"
+    ending = "" if conflict.name == RUNTIME else ", which cannot be had"
+    return f"{' and '.join(demands_of(conflict))}{ending}"

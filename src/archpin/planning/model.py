@@ -1,0 +1,222 @@
+"""A request, the candidates for it, and the plan that answers it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from packaging.version import Version
+
+from archpin.compat import toolkits
+from archpin.compat.builds import Build
+from archpin.compat.hardware import Machine, Seat, seats
+from archpin.compat.rule import Verdict
+from archpin.errors import FetchError
+from archpin.index.pages import File
+from archpin.requirements.model import Link, Wanted
+from archpin.resolver.model import Need
+from archpin.settings.options import applies_to
+from archpin.stacks import rules
+from archpin.stacks.base import Release
+from archpin.target.installed import Installed
+from archpin.target.python import Python
+from archpin.wheels.facts import Facts
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to resolve, for which machines, and under which of the user's options."""
+
+    requirements: tuple[Wanted, ...]
+    machines: tuple[Machine, ...]
+    python: Python
+    constraints: tuple[Wanted, ...] = ()
+    overrides: tuple[Wanted, ...] = ()
+    #: Packages that stay as they are if they can, and versions (from an earlier lock) that come first.
+    installed: Mapping[str, Installed] = field(default_factory=dict)
+    preferred: Mapping[str, Version] = field(default_factory=dict)
+    #: Names for which the newest comes first all the same. "*" stands for all.
+    upgrade: frozenset[str] = frozenset()
+    #: Packages that must stay exactly as installed.
+    held: frozenset[str] = frozenset()
+    #: The only file allowed for a package, as in a lock.
+    locked: Mapping[str, File] = field(default_factory=dict)
+    no_deps: bool = False
+    #: Whether to add no requirements of archpin's own, as when restoring an environment that was broken.
+    verbatim: bool = False
+    #: Packages that are left out, whatever requires them.
+    excluded: frozenset[str] = frozenset()
+    #: The names, or ":all:", for which pre-releases count as any other, and those for which they never do.
+    all_releases: frozenset[str] = frozenset()
+    only_final: frozenset[str] = frozenset()
+    only_binary: frozenset[str] = frozenset()
+    no_binary: frozenset[str] = frozenset()
+    prefer_binary: bool = False
+    #: None leaves it to whether any requirement has a hash.
+    require_hashes: bool | None = None
+    cpu_torch: bool = False
+    #: Whether a tie to the PyTorch index may be dropped, as it may when the file that holds it is being
+    #: rewritten.
+    may_untie: bool = False
+    #: Whether to choose as pip and uv do, with no thought for builds.
+    plain: bool = False
+    relax: bool = False
+    allow_unsupported: bool = False
+    #: Packages that are taken whatever their verdict.
+    accepted: frozenset[str] = frozenset()
+
+    @cached_property
+    def seats(self) -> tuple[Seat, ...]:
+        return seats(self.machines)
+
+    @property
+    def typed(self) -> tuple[Wanted, ...]:
+        """All that the user wrote."""
+        return (*self.requirements, *self.constraints, *self.overrides)
+
+    @property
+    def kept(self) -> dict[str, Version]:
+        """The versions that are installed or locked already."""
+        return {**{name: installed.version for name, installed in self.installed.items()}, **self.preferred}
+
+    @cached_property
+    def hashes(self) -> dict[str, tuple[str, ...]]:
+        """The hashes that the user allows, for each package that has any."""
+        return {each.name: each.hashes for each in (*self.constraints, *self.requirements) if each.hashes}
+
+    def allows_format(self, name: str, file: File) -> bool:
+        """Whether --only-binary and --no-binary let this file in."""
+        banned, other = (
+            (self.no_binary, self.only_binary) if file.is_wheel else (self.only_binary, self.no_binary)
+        )
+        return not applies_to(name, banned, other)
+
+    def allows_prereleases(self, name: str) -> bool:
+        return applies_to(name, self.all_releases, self.only_final)
+
+    def preferring(self, versions: Mapping[str, Version]) -> Request:
+        kept = {name: version for name, version in versions.items() if not self.upgrades(name)}
+        return replace(self, preferred=kept)
+
+    def upgrades(self, name: str) -> bool:
+        return name in self.upgrade or "*" in self.upgrade
+
+
+@dataclass(frozen=True, eq=False)
+class Package:
+    """One build of one version, from a file, a link or the environment itself."""
+
+    release: Release
+    file: File | None = None
+    link: Link | None = None
+    commit: str | None = None
+    installed: Installed | None = None
+    facts: Facts | None = None
+    #: None if it has nothing to do with the GPU.
+    verdict: Verdict | None = None
+    #: For a pure-Python wheel that was the last resort, why the compiled one was not taken.
+    fallback: str = ""
+
+    @classmethod
+    def on_disk(cls, installed: Installed) -> Package:
+        release = Release(installed.name, installed.version, installed.version.local or "")
+        return cls(release, installed=installed)
+
+    @property
+    def name(self) -> str:
+        return self.release.name
+
+    @property
+    def version(self) -> Version:
+        return self.release.version
+
+    @cached_property
+    def build(self) -> Build:
+        return rules.stack_of(self.name).properties(self.release)
+
+    @cached_property
+    def majors(self) -> frozenset[int]:
+        return rules.majors(self.release, self.facts)
+
+    @property
+    def needs_build(self) -> bool:
+        return not self.installed and not (self.file and self.file.is_wheel)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.verdict is not None or rules.is_gpu_name(self.name)
+
+    def __str__(self) -> str:
+        return str(self.release)
+
+
+class Rejection(NamedTuple):
+    """A build that was passed over, and why."""
+
+    release: Release
+    #: "gpu" covers the driver too. "floor" is what --allow-unsupported lifts. "unchecked" may not
+    #: stand in for a build with device code.
+    kind: Literal["gpu", "floor", "major", "conflict", "python", "unchecked", "other"]
+    reason: str
+    evidence: str = ""
+    #: For a conflict, the package that it is over.
+    about: str = ""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The packages to install. `packages` is sorted by name."""
+
+    request: Request
+    packages: tuple[Package, ...]
+    #: What each package needs, and under "" what the request does.
+    needs: Mapping[str, tuple[Need, ...]]
+    rejected: tuple[Rejection, ...] = ()
+    notes: tuple[str, ...] = ()
+    #: Failures of the PyTorch or JAX index that may have changed the answer.
+    missed: tuple[FetchError, ...] = ()
+    #: The installed packages that are no longer needed once it is installed.
+    remove: tuple[str, ...] = ()
+
+    @cached_property
+    def by_name(self) -> dict[str, Package]:
+        return {package.name: package for package in self.packages}
+
+    def other_edition(self, name: str) -> Package | None:
+        """The planned package that is `name` for another CUDA major."""
+        template = rules.per_major_template(name)
+        editions = (each for each in self.packages if rules.per_major_template(each.name) == template)
+        return next(editions, None) if template else None
+
+    @property
+    def changes(self) -> list[Package]:
+        """The packages that are not installed yet."""
+        return [package for package in self.packages if not package.installed]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.changes or self.remove)
+
+    @property
+    def downgrades(self) -> list[Package]:
+        """The changes that take the place of a newer version."""
+        installed = self.request.installed
+        replacing = (package for package in self.changes if package.name in installed)
+        return [each for each in replacing if each.version < Version(installed[each.name].version.public)]
+
+    @property
+    def lowest_driver(self) -> str | None:
+        """The oldest driver that runs it on the oldest target. None for a CPU, or past archpin's table."""
+        needs = [
+            package.verdict.needs for package in self.packages if package.verdict and package.verdict.needs
+        ]
+        if not needs:
+            return None
+        known = toolkits.generations()
+        first = min(
+            known[seat.gpu.capability].first if seat.gpu.capability in known else ()
+            for seat in self.request.seats
+        )
+        return toolkits.lowest_driver(max([*needs, first]), windows=self.request.python.system == "win32")

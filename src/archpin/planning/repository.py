@@ -1,0 +1,181 @@
+"""The resolver's view of the indexes, the environment and the user's options, for one request."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from archpin.compat.builds import Build
+from archpin.planning.candidates import Candidates, allows
+from archpin.planning.model import Package, Rejection, Request
+from archpin.planning.sources import Sources, dependency
+from archpin.requirements.model import Wanted
+from archpin.resolver.model import Need
+from archpin.stacks import rules, torch
+from archpin.stacks.base import Context, Release
+from archpin.tasks import Once
+
+#: The virtual package that builds depend on, with a version for each major. It is never installed.
+RUNTIME = "the CUDA major"
+_MAJORS = range(30, 0, -1)
+_EXTRA_MARKER = re.compile(r"""\bextra\s*==\s*['"]([^'"]+)['"]""")
+
+
+class IndexRepository:
+    """It turns requirements into needs, notes what it rejects, and reads ahead of the resolver."""
+
+    def __init__(self, sources: Sources, request: Request, context: Context, candidates: Candidates) -> None:
+        self._sources, self._request, self._context, self._candidates = sources, request, context, candidates
+        self._overrides: dict[str, list[Wanted]] = defaultdict(list)
+        for wanted in request.overrides:
+            self._overrides[wanted.name].append(wanted)
+        self._stated: Once[tuple[Package, str], list[Need]] = Once(lambda key: self._stated_needs(*key))
+        self._implied: Once[Package, list[Need]] = Once(self._implied_needs)
+        self._allowed: dict[tuple[Need, Package], bool] = {}
+        self._prefetched: set[tuple[str, str, str]] = set()
+        self._runtimes = [Package(Release(RUNTIME, Version(str(major)))) for major in _MAJORS]
+        self._kept_builds = {
+            name
+            for name in request.kept
+            if rules.is_gpu_name(name) and rules.stands_alone(name) and not request.upgrades(name)
+        }
+        #: For each package, in the order met and without repeats.
+        self.rejections: dict[str, dict[Release, Rejection]] = defaultdict(dict)
+        self.unknown_extras: dict[tuple[Package, str], str] = {}
+        #: Each of the request's needs, with the requirement or constraint that it stands for.
+        self.roots: dict[Need, Wanted | None] = {
+            need: wanted for wanted in request.requirements for need in self._needs_for(wanted, typed=True)
+        }
+        for wanted in request.constraints:
+            limits = self._needs_for(wanted._replace(extras=()), typed=True, optional=True)
+            self.roots |= dict.fromkeys(limits, wanted)
+        if request.cpu_torch and request.python.system != "darwin":
+            for name in ("torch", *torch.COMPANIONS):
+                self.roots[Need(name, build=Build("cpu"), optional=True, why="uv's torch-backend is cpu")] = (
+                    None
+                )
+        self._asked: dict[str, list[Need]] = defaultdict(list)
+        for need in self.roots:
+            self._asked[need.name].append(need)
+        self._prefetch(self.roots)
+
+    def candidates(self, name: str, needs: Sequence[Need]) -> Iterator[Package]:
+        if name == RUNTIME:
+            yield from (each for each in self._runtimes if all(allows(need, each) for need in needs))
+            return
+        for outcome in self._candidates.outcomes(name, needs):
+            if isinstance(outcome, Rejection):
+                self.rejections[name].setdefault(outcome.release, outcome)
+            else:
+                yield outcome
+
+    def versions(self, name: str, needs: Sequence[Need]) -> Iterable[Version]:
+        return (
+            [each.version for each in self._runtimes]
+            if name == RUNTIME
+            else self._candidates.versions(name, needs)
+        )
+
+    def needs(self, candidate: Package, extra: str) -> Iterator[Sequence[Need]]:
+        """Those that it does not state come first: a conflict there saves building an sdist."""
+        if candidate.name == RUNTIME:
+            return
+        if not extra:
+            yield self._implied(candidate)
+        if not self._request.no_deps:
+            stated = self._stated((candidate, extra))
+            # Where its framework cannot be had, the rest is not worth a read.
+            frameworks = [need for need in stated if rules.is_framework(need.name)]
+            self._prefetch(frameworks)
+            yield frameworks
+            self._prefetch(stated)
+            yield [need for need in stated if need not in frameworks]
+
+    def allows(self, need: Need, candidate: Package) -> bool:
+        if (need, candidate) not in self._allowed:
+            self._allowed[need, candidate] = allows(need, candidate)
+        return self._allowed[need, candidate]
+
+    def rank(self, name: str) -> int:
+        """A GPU package that is installed or locked settles the runtime before a new one can."""
+        if name == RUNTIME:
+            return 1_000_000
+        if name in self._kept_builds:
+            return 0
+        return 2 if self._kept_builds and rules.is_gpu_name(name) else 1
+
+    def _needs_for(self, given: Wanted, *, typed: bool, optional: bool = False) -> Iterator[Need]:
+        if given.name in self._request.excluded:
+            return
+        for each in self._overrides.get(given.name, [given]) if not optional else [given]:
+            merged = each._replace(extras=tuple(dict.fromkeys(given.extras + each.extras)))
+            wanted, build = rules.stack_of(each.name).translate(
+                merged, self._context, typed=typed or each is not given
+            )
+            extras = () if self._request.no_deps else wanted.extras
+            why = wanted.where if typed else ""
+            for extra in extras or [""]:
+                yield Need(wanted.name, wanted.specifier, extra, wanted.link, build, optional, why)
+
+    def _implied_needs(self, package: Package) -> list[Need]:
+        request = self._request
+        added = () if request.verbatim else rules.needs(package.release, self._context)
+        needs = [need for need in added if need.name not in request.excluded]
+        if request.seats and (majors := package.majors) and package.name not in request.accepted:
+            between = (f"!={major}" for major in range(min(majors), max(majors)) if major not in majors)
+            needs.insert(
+                0, Need(RUNTIME, SpecifierSet(",".join([f">={min(majors)},<={max(majors)}", *between])))
+            )
+        return needs
+
+    def _stated_needs(self, package: Package, extra: str) -> list[Need]:
+        """What the metadata asks for, for a package or for one of its extras."""
+        metadata = self._sources.metadata(package)
+        if extra and extra not in [canonicalize_name(each) for each in metadata.extras]:
+            self.unknown_extras[package, extra] = f"{package} has no extra {extra!r}."
+        extras = [extra] if extra else rules.stack_of(package.name).extras(package.release, metadata)
+        if extras is None:
+            return [_impossible(package, f"it has no extra {package.release.build!r}")]
+        active = [extra] if extra else ["", *extras]
+        needs: list[Need] = []
+        for line in metadata.requires:
+            # Most lines of a large package are for extras that nobody asked for, and are not worth parsing.
+            named = [canonicalize_name(each) for each in _EXTRA_MARKER.findall(line)]
+            if (named and " or " not in line and named[0] not in active) or (extra and "extra" not in line):
+                continue
+            if wanted := dependency(line):
+                if any(self._request.python.applies(wanted.marker, each) for each in active):
+                    needs += self._needs_for(wanted, typed=False)
+            elif not package.installed and (not named or set(named) & set(active)):
+                return [_impossible(package, f"its requirement {line!r} is not valid")]
+        return needs
+
+    def _prefetch(self, needs: Iterable[Need]) -> None:
+        """Follow the likeliest candidates through the graph, ahead of the resolver."""
+        for need in needs:
+            key = (need.name, need.extra, str(need.specifier) if need.is_exact else "")
+            if key not in self._prefetched and not need.optional and not need.link:
+                self._prefetched.add(key)
+                self._sources.background.start(partial(self._follow, need))
+
+    def _best(self, need: Need) -> Package | None:
+        outcomes = self._candidates.outcomes(need.name, [need, *self._asked.get(need.name, ())])
+        return next((each for each in outcomes if isinstance(each, Package)), None)
+
+    def _follow(self, need: Need) -> None:
+        best = self._best(need)
+        if best and not (self._request.no_deps or best.needs_build):
+            stated = [each for extra in {"", need.extra} for each in self._stated((best, extra))]
+            if all(self._best(each) for each in stated if each.is_exact and rules.is_framework(each.name)):
+                self._prefetch(stated)
+
+
+def _impossible(package: Package, why: str) -> Need:
+    """A need that rules out the very package that has it."""
+    return Need(package.name, SpecifierSet(f"!={package.version.public}"), optional=True, why=why)
