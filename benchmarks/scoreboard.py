@@ -17,11 +17,13 @@ from pathlib import Path
 from measure import ARCHPIN, UV, clean_environment
 from packaging.version import Version
 
-from archpin.compat.code import DeviceCode, parse_targets
-from archpin.compat.hardware import Driver
-from archpin.compat.rule import Status, judge
-from archpin.compat.toolkits import dotted, number
-from archpin.target.names import gpu_named
+from archpin.model.facts import DeviceCode
+from archpin.model.hardware import Driver
+from archpin.model.numbers import dotted, number
+from archpin.model.verdicts import Status
+from archpin.vendors.nvidia.code import parse_targets
+from archpin.vendors.nvidia.names import gpu_named
+from archpin.vendors.nvidia.rule import judge
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.support import world

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import subprocess
 from pathlib import Path
 
@@ -102,6 +103,13 @@ def archpin(capsys):
 @pytest.fixture
 def resolve(archpin):
     return lambda line, *more: archpin(f"resolve {line} --format json", *more)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ordinary_signals():
+    """Under nohup or in the background, children would inherit ignored signals."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

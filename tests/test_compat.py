@@ -6,12 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from archpin.compat.code import DeviceCode, Target, parse_targets, spell
-from archpin.compat.hardware import Driver, Gpu
-from archpin.compat.rule import Status, judge
-from archpin.compat.toolkits import generations, number
-from archpin.wheels.facts import conclude
-from archpin.wheels.survey import Sample, Survey
+from archpin.model.facts import DeviceCode, Sample, Survey
+from archpin.model.hardware import Driver, Gpu
+from archpin.model.numbers import number
+from archpin.model.verdicts import Status
+from archpin.vendors.nvidia.baseline import conclude
+from archpin.vendors.nvidia.code import Target, parse_targets, spell
+from archpin.vendors.nvidia.rule import judge
+from archpin.vendors.nvidia.toolkits import generations
 from tests.support.world import DATA
 
 H100 = json.loads((DATA / "h100.json").read_text())

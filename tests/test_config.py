@@ -62,10 +62,10 @@ def test_pips_extra_indexes_are_pooled_and_uvs_come_first(resolve, shelves, monk
 
 def test_a_private_index_turns_the_public_hosts_off():
     for options in (PipOptions(index_url="https://example.invalid/simple"), PipOptions(no_index=True)):
-        settings = index_settings([options], None, None)
-        assert (settings.torch_index, settings.jax_page) == (None, None)
+        settings = index_settings([options], {})
+        assert [each.url for each in settings.frameworks] == [None, None]
         assert {index.url for index in settings.indexes} <= {options.index_url}
-    assert index_settings([PipOptions()], None, None).torch_index
+    assert index_settings([PipOptions()], {}).frameworks[0].url
 
 
 def test_a_stray_cpu_index_never_beats_a_gpu_build(resolve, vendors, monkeypatch):

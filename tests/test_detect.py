@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from archpin.compat.toolkits import dotted
 from archpin.errors import UsageError
+from archpin.model.numbers import dotted
 from archpin.target import profiles
-from archpin.target.names import gpu_named
+from archpin.vendors.nvidia.names import gpu_named
 from tests.support.world import DATA
 
 MEASURED = json.loads((DATA / "h100.json").read_text())

@@ -214,14 +214,18 @@ def test_zip_limits(resolve, monkeypatch, limit, value):
     assert (ran.code, "the limit of" in ran.err) == (4, True)
 
 
-def test_include_and_round_limits(resolve, monkeypatch):
+def test_include_and_round_limits(resolve, index, monkeypatch):
     Path("loop.txt").write_text("-r loop.txt")
     assert "includes itself" in resolve("-r loop.txt").err
     for depth in range(40):
         Path(f"{depth}.txt").write_text(f"-r {depth + 1}.txt")
     assert "limit of 32 includes" in resolve("-r 0.txt").err
+    for version in "2345":
+        index.add(wheel("picky", version, ["missing"]))
+    index.add(wheel("picky", "1"))
     monkeypatch.setattr(limits, "RESOLVER_ROUNDS", 2)
-    assert "limit of 2 rounds" in resolve(ASK).err
+    ran = resolve("picky")
+    assert (ran.code, "limit of 2 rounds" in ran.err, "Nothing fits" in ran.err) == (1, True, False)
 
 
 def test_names_from_an_index_stay_names(resolve, index, tmp_path):

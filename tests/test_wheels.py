@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from archpin import limits
-from archpin.compat.code import parse_targets
+from archpin.vendors.nvidia.code import parse_targets
+from archpin.vendors.nvidia.fatbin import MAGIC, fatbins
 from archpin.wheels import catalog
 from archpin.wheels.archive import Archive, BadArchiveError, read_small
-from archpin.wheels.fatbin import MAGIC, fatbins
 from tests.support.wheels import InMemory, fatbin, library, torch_wheel, wheel
 
 spelled = st.lists(st.sampled_from(["sm_50", "sm_90a", "sm_100f", "sm_120", "compute_80"]), min_size=1).map(

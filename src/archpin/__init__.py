@@ -15,19 +15,10 @@ from archpin.errors import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from archpin.api import (
-        Checkup,
-        Event,
-        Installation,
-        Machine,
-        Resolution,
-        Restoration,
-        check,
-        detect,
-        install,
-        resolve,
-        restore,
-    )
+    from archpin.api import check, detect, install, resolve, restore
+    from archpin.events import Event
+    from archpin.jobs.results import Checkup, Installation, Resolution, Restoration
+    from archpin.model.hardware import Machine
 
 __version__ = "0.1.0"
 __all__ = [

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from archpin import libraries
-from archpin.compat.hardware import Machine
 from archpin.errors import UsageError
 from archpin.events import Event, Progress, silent
 from archpin.jobs.options import Options
 from archpin.jobs.results import Changes, Checkup, Installation, Resolution, Restoration
+from archpin.model.hardware import Machine
 from archpin.settings.options import PipOptions
 
 if TYPE_CHECKING:

@@ -40,7 +40,10 @@ class UsageError(ArchpinError):
 
 
 class DriverError(UsageError):
-    """The NVIDIA driver is there and does not answer."""
+    """The GPU's driver is there and does not answer."""
+
+    #: Whether its libraries and its kernel module differ, which matters even where no GPU is used.
+    half_upgraded = False
 
 
 class NoGpuError(UsageError):

@@ -15,7 +15,7 @@ with atheris.instrument_imports(include=["archpin"]):
     from archpin.requirements.lines import parse_line, split_lines
     from archpin.requirements.model import parse_wanted
     from archpin.target import profiles
-    from archpin.wheels import facts, survey
+    from archpin.vendors.nvidia import baseline, scan
     from archpin.wheels.archive import Archive, BadArchiveError
     from tests.support.wheels import InMemory, library, torch_wheel, wheel
     from tests.support.world import DATA
@@ -23,12 +23,12 @@ with atheris.instrument_imports(include=["archpin"]):
 
 def fatbin(data):
     chunks = ((at, data[at : at + 37]) for at in range(0, len(data), 37))
-    _ = facts.conclude(survey.Survey((survey.sample("a.so", chunks)[0],))).targets
+    _ = baseline.conclude(scan.Survey((scan.sample("a.so", chunks)[0],))).targets
 
 
 def zip_file(data):
     with contextlib.suppress(BadArchiveError):
-        facts.conclude(survey.survey(Archive(InMemory(data)), hinted=True))
+        baseline.conclude(scan.survey(Archive(InMemory(data)), hinted=True))
 
 
 def requirements(data):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from archpin.compat.builds import parse_label
+from archpin.model.builds import parse_label
 from archpin.resolver.model import Need
 
 RUNTIME = "runtime"

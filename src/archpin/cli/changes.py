@@ -43,7 +43,7 @@ class Display(Observer):
 
     def ended(self, outcome: Outcome) -> None:
         terminal, plan = self._terminal, outcome.plan
-        if not outcome.proof.ok:
+        if not outcome.validation.ok:
             terminal.error(after_failure(outcome, self._session.targets.interpreter))
         if outcome.undoable and not plan.is_empty:
             terminal.show(render.undo_space(outcome.undo_bytes))

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 
 from archpin.cli import render
 from archpin.cli.terminal import Terminal
-from archpin.compat.hardware import seats, sm
-from archpin.compat.toolkits import dotted, lowest_driver
 from archpin.errors import FetchError, UsageError
 from archpin.files import decode, write_all
 from archpin.jobs import results
 from archpin.jobs.options import Options
 from archpin.jobs.session import Session
+from archpin.model.hardware import devices
+from archpin.model.numbers import dotted
 from archpin.planning.model import Plan
 from archpin.settings.options import PipOptions
 
@@ -63,12 +63,14 @@ def install(arguments: Namespace, terminal: Terminal) -> int:
     with _session(arguments, terminal) as session:
         display = Display(session, terminal)
         outcome = install(session, display)
-    terminal.show(render.proof(outcome.proof))
+    terminal.show(render.validation(outcome.validation))
     terminal.data(results.installation(outcome, session.targets.interpreter.prefix))
-    if not outcome.proof.ok:
-        terminal.error([*(render.findings(outcome.proof) if terminal.json else ()), "Validation failed."])
+    if not outcome.validation.ok:
+        terminal.error(
+            [*(render.findings(outcome.validation) if terminal.json else ()), "Validation failed."]
+        )
     display.ended(outcome)
-    return 0 if outcome.proof.ok else 1
+    return 0 if outcome.validation.ok else 1
 
 
 def restore(arguments: Namespace, terminal: Terminal) -> int:
@@ -105,13 +107,15 @@ def check(arguments: Namespace, terminal: Terminal) -> int:
             report, outcome = check(session, static=static), None
             show(report)
     if outcome and outcome.plan.is_empty:
-        terminal.show(["", "There is nothing that a repair could change.", *render.findings(report.proof)])
+        terminal.show(
+            ["", "There is nothing that a repair could change.", *render.findings(report.validation)]
+        )
     elif outcome and not session.dry_run:
         terminal.show(["", "After the repair:"])
         show(report)
         display.ended(outcome)
-    terminal.data(results.checkup(report.proof, session.targets.interpreter.prefix, outcome))
-    return 0 if report.proof.ok else 1
+    terminal.data(results.checkup(report.validation, session.targets.interpreter.prefix, outcome))
+    return 0 if report.validation.ok else 1
 
 
 def _finish_files(outputs: Sequence[Output], arguments: Namespace, terminal: Terminal, *, write: bool) -> int:
@@ -170,20 +174,24 @@ def inspect(arguments: Namespace, terminal: Terminal) -> int:
 
     with _session(arguments, terminal) as session:
         found = inspect(session, arguments.subject)
-        own = [(seat, found.facts.verdict(seat.gpu, seat.driver)) for seat in seats(session.targets.machines)]
+        own = [
+            (device, found.facts.verdict(device.gpu, device.driver))
+            for device in devices(session.targets.machines)
+        ]
     terminal.show(tables.inspection(found, verbose=terminal.verbose))
     terminal.show(
-        f"  On {seat.gpu} with {seat.driver}: {verdict.reason}." for seat, verdict in own if verdict
+        f"  On {device.gpu} with {device.driver}: {verdict.reason}." for device, verdict in own if verdict
     )
     facts = found.facts
     terminal.data(
         {
             "name": found.name,
-            "cuda": dotted(facts.cuda) if facts.cuda else None,
+            found.vendor.runtime: dotted(facts.runtime) if facts.runtime else None,
             "targets": list(map(str, facts.targets)),
             "unknown": facts.unsettled,
             "gpus": {
-                sm(capability): verdict.status.name.lower() for capability, verdict in found.verdicts.items()
+                found.vendor.architecture(capability): verdict.status.name.lower()
+                for capability, verdict in found.verdicts.items()
             },
             "libraries": {sample.library: sample.counts for sample in found.survey.samples if sample.counts},
             "bytes_read": found.bytes_read,
@@ -194,15 +202,15 @@ def inspect(arguments: Namespace, terminal: Terminal) -> int:
 
 def matrix(arguments: Namespace, terminal: Terminal) -> int:
     from archpin.cli import tables
-    from archpin.jobs.inspect import matrix
+    from archpin.jobs.inspect import matrix, target_vendor
 
     with _session(arguments, terminal) as session:
-        machines = session.targets.machines
-        own = {seat.gpu.capability for seat in seats(machines)}
-        found = list(matrix(session, arguments.subjects, tables.columns_for(own)))
+        machines, vendor = session.targets.machines, target_vendor(session)
+        own = {device.gpu.capability for device in devices(machines)}
+        found = list(matrix(session, arguments.subjects, tables.columns_for(own, vendor)))
     terminal.show(
         [
-            *(line for rows in found for line in tables.matrix(rows, own, verbose=terminal.verbose)),
+            *(line for rows in found for line in tables.matrix(rows, own, vendor, verbose=terminal.verbose)),
             *tables.legend("; ".join(map(str, machines)) if own else ""),
         ]
     )
@@ -210,10 +218,10 @@ def matrix(arguments: Namespace, terminal: Terminal) -> int:
         {
             "name": row.release.name,
             "version": str(row.release.version),
-            "cuda": dotted(row.cuda) if row.cuda else None,
-            "lowest_driver": lowest_driver(row.needs) if row.needs else None,
+            vendor.runtime: dotted(row.runtime) if row.runtime else None,
+            "lowest_driver": vendor.lowest_driver(row.needs) if row.needs else None,
             "gpus": {
-                sm(capability): None if status is None else status.name.lower()
+                vendor.architecture(capability): None if status is None else status.name.lower()
                 for capability, status in row.cells.items()
             },
         }

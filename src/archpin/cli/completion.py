@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from archpin.cli import parser
 
 _BASH = """\
@@ -15,17 +17,14 @@ _archpin() {
 complete -o default -F _archpin archpin"""
 
 
+def _flags(help_text: str) -> list[str]:
+    """The long options at the start of the help's entries."""
+    entries = re.findall(r"^  (-.*?)(?:  |$)", re.sub(r"\x1b\[[\d;]*m", "", help_text), re.MULTILINE)
+    return [flag for entry in entries for flag in re.findall(r"--[\w-]+", entry)]
+
+
 def script(shell: str) -> str:
-    commands = {
-        name: [
-            flag
-            for action in each._actions
-            if action.help != "==SUPPRESS=="
-            for flag in action.option_strings
-            if flag.startswith("--")
-        ]
-        for name, each in parser.build()[1].items()
-    }
+    commands = {name: _flags(each.format_help()) for name, each in parser.build()[1].items()}
     if shell == "fish":
         lines = [f"complete -c archpin -f -n __fish_use_subcommand -a '{' '.join(commands)}'"]
         lines += [

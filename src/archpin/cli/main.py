@@ -8,6 +8,7 @@ import sys
 from argparse import Namespace
 from typing import NoReturn
 
+from archpin import registry
 from archpin.cli import parser
 from archpin.cli.terminal import Terminal
 from archpin.errors import ArchpinError, InstallError
@@ -77,19 +78,23 @@ def _detect(arguments: Namespace, terminal: Terminal) -> int:
     import json
     from pathlib import Path
 
-    from archpin.compat.toolkits import dotted
     from archpin.files import write_all
     from archpin.jobs.detect import detect
+    from archpin.model.numbers import dotted
     from archpin.target import profiles
 
-    machine, notes, _ = detect()
+    machine, notes, *_ = detect()
     profile = {"format": profiles.FORMAT, **profiles.to_json(machine)}
-    level = f", CUDA {dotted(machine.driver.level)}" if machine.driver.level else ""
+    level = (
+        f", {machine.driver.vendor.runtime_title} {dotted(machine.driver.level)}"
+        if machine.driver.level
+        else ""
+    )
     lines = [
         *(f"GPU {index}: {gpu}" for index, gpu in enumerate(machine.gpus)),
         f"Driver {machine.driver.version or 'of unknown version'}{level}",
     ]
-    terminal.show(lines if machine.gpus else ["No NVIDIA GPU was found."])
+    terminal.show(lines if machine.gpus else [f"No {registry.vendor_titles()} GPU was found."])
     terminal.data(profile)
     for note in notes:
         terminal.note(note)

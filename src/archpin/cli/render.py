@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from archpin import registry
 from archpin.planning import rejections
 from archpin.planning.model import Package, Plan
-from archpin.stacks import rules
+from archpin.plugins import rules
 
 if TYPE_CHECKING:
     from archpin.jobs.check import Report
-    from archpin.jobs.proof import Proof
     from archpin.jobs.results import Restoration
+    from archpin.jobs.validation import Validation
     from archpin.validate.run import Result
 
 _MOST_ROWS = 12
@@ -120,33 +121,35 @@ def undo_space(held: int) -> Iterator[str]:
         yield f"The undo holds {size(held)}. `archpin restore --discard` frees it."
 
 
-def proof(proof: Proof) -> Iterator[str]:
+def validation(validation: Validation) -> Iterator[str]:
     """What validation showed after an install."""
-    passed = [result for result in proof.results if result.ok]
+    passed = [result for result in validation.results if result.ok]
     for result in passed:
         if result.check == "training":
             yield f"{result.package} trained 3 steps on {result.device}: {result.detail}."
-    for package, sentence in (("triton", "Triton compiled a kernel for {}."), ("ptxas", "ptxas knows {}.")):
+    for package, sentence in (
+        each for plugin in registry.plugins() for each in plugin.trial_sentences.items()
+    ):
         if targets := [result.device for result in passed if result.package == package]:
             yield sentence.format(", ".join(targets))
-    yield from findings(proof)
+    yield from findings(validation)
 
 
-def findings(proof: Proof) -> Iterator[str]:
-    fixes = [finding.fix for finding in proof.findings]
-    for finding, next_fix in zip(proof.findings, [*fixes[1:], None], strict=False):
+def findings(validation: Validation) -> Iterator[str]:
+    fixes = [finding.fix for finding in validation.findings]
+    for finding, next_fix in zip(validation.findings, [*fixes[1:], None], strict=False):
         yield f"{finding.severity}: {finding.message}"
         if finding.fix and finding.fix != next_fix:
             yield f"  Fix: {finding.fix}"
-    if proof.absent:
-        yield f"Not in this machine: {', '.join(proof.absent_gpus)}."
+    if validation.absent:
+        yield f"Not in this machine: {', '.join(validation.absent_gpus)}."
         yield "The installed files were checked, but the GPU itself was not exercised."
 
 
 def report(report: Report, *, verbose: bool) -> Iterator[str]:
     """What `check` found."""
-    yield from heading(report.machines, report.scene.interpreter.python)
-    faulty = {finding.package for finding in report.proof.findings}
+    yield from heading(report.machines, report.env.interpreter.python)
+    faulty = {finding.package for finding in report.validation.findings}
 
     def state(package: Package) -> str:
         if package.name in faulty:
@@ -155,14 +158,14 @@ def report(report: Report, *, verbose: bool) -> Iterator[str]:
 
     rows = [
         [name, str(each.version), state(each)]
-        for name, each in report.scene.packages.items()
+        for name, each in report.env.packages.items()
         if verbose or name in faulty or rules.stands_alone(name)
     ]
     yield from [*(columns(rows) or ["  No GPU package is installed."]), ""]
-    if table := _trials(report.proof.results):
+    if table := _trials(report.validation.results):
         yield from [*table, ""]
-    yield from findings(report.proof)
-    if not report.proof.findings:
+    yield from findings(report.validation)
+    if not report.validation.findings:
         yield "No problems found."
 
 

@@ -7,26 +7,11 @@ import textwrap
 from collections.abc import Collection, Iterator
 
 from archpin.cli.render import size
-from archpin.compat import toolkits
-from archpin.compat.code import spell
-from archpin.compat.hardware import sm
-from archpin.compat.rule import Status
-from archpin.compat.toolkits import Number, dotted
 from archpin.jobs.inspect import Inspection, Row
+from archpin.model.numbers import Number, dotted
+from archpin.model.verdicts import Status
+from archpin.plugins.interfaces import Vendor
 
-#: One column for each capability that people have, with a GPU that stands for it.
-COLUMNS: dict[Number, str] = {
-    (3, 7): "K80",
-    (5, 2): "M60",
-    (6, 0): "P100",
-    (7, 0): "V100",
-    (7, 5): "T4",
-    (8, 0): "A100",
-    (8, 9): "4090",
-    (9, 0): "H100",
-    (10, 0): "B200",
-    (12, 0): "5090",
-}
 _CELLS = {Status.RUNS: "yes", Status.JIT: "jit", Status.UNKNOWN: "?", Status.CANNOT: "-", None: "cpu"}
 
 
@@ -37,19 +22,20 @@ def _field(label: str, value: str) -> str:
 
 
 def inspection(found: Inspection, *, verbose: bool) -> Iterator[str]:
-    facts = found.facts
+    facts, vendor, generations = found.facts, found.vendor, found.vendor.generations()
     yield found.name
     if not facts.code:
         yield (
             "  Unknown: no device code was found within the read budget."
             if facts.unsettled
-            else "  It has no CUDA device code."
+            else f"  It has no {vendor.runtime_title} device code."
         )
         return
     yield _field(
-        "CUDA", dotted(facts.cuda) if facts.cuda else ", ".join(map(str, sorted(facts.majors))) or "unknown"
+        vendor.runtime_title,
+        dotted(facts.runtime) if facts.runtime else ", ".join(map(str, sorted(facts.majors))) or "unknown",
     )
-    yield _field("Targets", spell(facts.targets))
+    yield _field("Targets", " ".join(map(str, facts.targets)))
     for label, status in (
         ("Runs on", Status.RUNS),
         ("By JIT on", Status.JIT),
@@ -59,16 +45,21 @@ def inspection(found: Inspection, *, verbose: bool) -> Iterator[str]:
         capabilities = [
             each
             for each, verdict in found.verdicts.items()
-            if verdict.status is status and not toolkits.is_tegra(each)
+            if verdict.status is status and not generations[each].embedded
         ]
-        groups = itertools.groupby(capabilities, lambda each: toolkits.generations()[each].name)
-        if listed := ", ".join(f"{name} ({' '.join(map(sm, group))})" for name, group in groups):
+        groups = itertools.groupby(capabilities, lambda each: generations[each].name)
+        if listed := ", ".join(
+            f"{name} ({' '.join(map(vendor.architecture, group))})" for name, group in groups
+        ):
             yield _field(label, listed)
     needs = min(
         (verdict.needs for verdict in found.verdicts.values() if verdict.status <= Status.JIT), default=()
     )
     if needs:
-        yield _field("Driver", f"{toolkits.lowest_driver(needs) or f'one for CUDA {dotted(needs)}'} or newer")
+        yield _field(
+            "Driver",
+            f"{vendor.lowest_driver(needs) or f'one for {vendor.runtime_title} {dotted(needs)}'} or newer",
+        )
     if found.bytes_read and found.size:
         yield _field("Read", f"{size(found.bytes_read)} of {size(found.size)}")
     for sample in found.survey.samples:
@@ -77,9 +68,9 @@ def inspection(found: Inspection, *, verbose: bool) -> Iterator[str]:
             yield from (f"  {number:>6} x {targets}" for targets, number in sample.counts.items())
 
 
-def columns_for(own: Collection[Number]) -> list[Number]:
+def columns_for(own: Collection[Number], vendor: Vendor) -> list[Number]:
     """The usual columns, with each of the user's GPUs in place of its nearest kin."""
-    columns = list(COLUMNS)
+    columns = list(vendor.common_gpus)
     for capability in own:
         if capability not in columns and (others := [each for each in columns if each not in own]):
             columns.remove(
@@ -89,13 +80,13 @@ def columns_for(own: Collection[Number]) -> list[Number]:
     return sorted(columns)
 
 
-def matrix(rows: list[Row], own: Collection[Number], *, verbose: bool) -> Iterator[str]:
+def matrix(rows: list[Row], own: Collection[Number], vendor: Vendor, *, verbose: bool) -> Iterator[str]:
     """Unless `verbose`, releases of one build with the same results share a line."""
 
-    def line(mark: str, version: str, cuda: str, driver: str, cells: dict[Number, str]) -> str:
+    def line(mark: str, version: str, runtime: str, driver: str, cells: dict[Number, str]) -> str:
         marked = (f"[{text}]" if capability in own and text else text for capability, text in cells.items())
         return (
-            f"{mark} {version:<16.16}{cuda:>5}{driver:>7}" + "".join(f"{text:^5}" for text in marked)
+            f"{mark} {version:<16.16}{runtime:>5}{driver:>7}" + "".join(f"{text:^5}" for text in marked)
         ).rstrip()
 
     groups: dict[object, list[Row]] = {}
@@ -104,18 +95,22 @@ def matrix(rows: list[Row], own: Collection[Number], *, verbose: bool) -> Iterat
         groups.setdefault(row.release if verbose else outcome, []).append(row)
     columns = list(rows[0].cells)
     yield rows[0].release.name
-    yield line(" ", "", "", "", {each: "" if each in own else COLUMNS.get(each, "") for each in columns})
-    yield line(" ", "version", "CUDA", "driver", {each: f"{each[0]}{each[1]}" for each in columns})
+    yield line(
+        " ", "", "", "", {each: "" if each in own else vendor.common_gpus.get(each, "") for each in columns}
+    )
+    yield line(
+        " ", "version", vendor.runtime_title, "driver", {each: f"{each[0]}{each[1]}" for each in columns}
+    )
     for newest, *older in groups.values():
-        version, cuda = str(newest.release.version), dotted(newest.cuda or ())
+        version, runtime = str(newest.release.version), dotted(newest.runtime or ())
         if older:
             oldest = older[-1].release.version
             version = f"{dotted(oldest.release[: 2 if oldest.major else 3])}-{version}"
-        if any(row.cuda != newest.cuda for row in older):
-            cuda = f"{cuda.partition('.')[0]}.x"
-        driver = (toolkits.lowest_driver(newest.needs) or "newer").partition(".")[0] if newest.needs else ""
+        if any(row.runtime != newest.runtime for row in older):
+            runtime = f"{runtime.partition('.')[0]}.x"
+        driver = (vendor.lowest_driver(newest.needs) or "newer").partition(".")[0] if newest.needs else ""
         cells = {capability: _CELLS[status] for capability, status in newest.cells.items()}
-        yield line("*" if newest.yours in (Status.RUNS, Status.JIT) else " ", version, cuda, driver, cells)
+        yield line("*" if newest.yours in (Status.RUNS, Status.JIT) else " ", version, runtime, driver, cells)
     yield ""
 
 

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterable
 from typing import TextIO
 
+from archpin import registry
 from archpin.events import Event
 from archpin.secrets import redact
 
@@ -61,7 +62,7 @@ class Terminal:
         self._write(
             sys.stderr,
             [
-                "No NVIDIA GPU was found here.",
+                f"No {registry.vendor_titles()} GPU was found here.",
                 'Which GPU will this run on? Give a name such as T4 or "RTX 4090", or none:',
             ],
         )

@@ -13,41 +13,41 @@ from typing import Protocol
 from urllib.parse import urlsplit
 
 from archpin import secrets
-from archpin.apply import pylock
-from archpin.apply.pinning import file_of, requirement_for
-from archpin.apply.pylock import Pinned
-from archpin.children import Children
 from archpin.events import Event
 from archpin.index import urls
 from archpin.index.client import Client
 from archpin.index.credentials import Login
 from archpin.index.pages import File
+from archpin.outputs import pylock
+from archpin.outputs.addresses import file_of, requirement_for
+from archpin.outputs.pylock import Located
 from archpin.planning.model import Package
+from archpin.subprocesses import Subprocesses
 from archpin.target.installed import Installed, record_hash
 from archpin.tasks import concurrently
 
 
 class Installer(Protocol):
-    def install(self, pinned: Sequence[Pinned], stage: Path) -> None:
+    def install(self, located: Sequence[Located], stage: Path) -> None:
         """Lay the packages out below `stage`, with scripts that run the target interpreter."""
 
 
 @dataclass(frozen=True)
 class Uv:
-    children: Children
+    subprocesses: Subprocesses
     #: Whether the installer may draw its own progress on the terminal.
     show: bool = False
 
-    def install(self, pinned: Sequence[Pinned], stage: Path) -> None:
-        children, client = self.children, self.children.client
+    def install(self, located: Sequence[Located], stage: Path) -> None:
+        subprocesses, client = self.subprocesses, self.subprocesses.client
         # uv downloads and unpacks in one pass, so it gets URLs wherever it can be trusted with them.
-        logins = _login_for_each_host(pinned, client)
-        own = [each for each in pinned if secrets.holds_secret(each.url) or _host(each.url) not in logins]
+        logins = _login_for_each_host(located, client)
+        own = [each for each in located if secrets.holds_secret(each.url) or _host(each.url) not in logins]
         _download(filter(None, (file_of(each.package) for each in own)), client)
         located = [
-            _on_disk(each, client) if each in own or not each.package.link else each for each in pinned
+            _on_disk(each, client) if each in own or not each.package.link else each for each in located
         ]
-        lock = children.scratch_file("pylock.toml", pylock.render(located, None, {}))
+        lock = subprocesses.scratch_file("pylock.toml", pylock.render(located, None, {}))
         arguments = [
             "pip",
             "install",
@@ -59,17 +59,17 @@ class Uv:
             "--prefix",
             str(stage),
         ]
-        built = [each.package for each in pinned if each.package.needs_build]
+        built = [each.package for each in located if each.package.needs_build]
         for package in built:
             arguments += [
                 f"--config-settings-package={package.name}:{each}"
-                for each in children.config_settings(*_names(package))
+                for each in subprocesses.config_settings(*_names(package))
             ]
             arguments += [f"--no-build-isolation-package={package.name}"] * (
-                not children.is_isolated(*_names(package))
+                not subprocesses.is_isolated(*_names(package))
             )
-        children.uv(
-            arguments + ["--compile-bytecode"] * bool(children.options.compile_bytecode),
+        subprocesses.uv(
+            arguments + ["--compile-bytecode"] * bool(subprocesses.options.compile_bytecode),
             "to install the plan",
             builds=bool(built),
             logins={host: login for host, login in logins.items() if login},
@@ -82,37 +82,37 @@ def _host(url: str) -> str:
     return urlsplit(url).hostname or ""
 
 
-def _login_for_each_host(pinned: Iterable[Pinned], client: Client) -> dict[str, Login | None]:
+def _login_for_each_host(located: Iterable[Located], client: Client) -> dict[str, Login | None]:
     """netrc has one login for a host, whatever the port or path. Hosts that need several are left out."""
     found = defaultdict(set)
-    for each in pinned:
+    for each in located:
         found[_host(each.url)].add(client.credentials.for_url(each.url))
     return {host: logins.pop() for host, logins in found.items() if len(logins) == 1}
 
 
 @dataclass(frozen=True)
 class Pip:
-    children: Children
+    subprocesses: Subprocesses
     #: The wheels whose names state another version than their metadata. pip takes those only by path.
     misnamed: Collection[str] = ()
 
-    def install(self, pinned: Sequence[Pinned], stage: Path) -> None:
-        children, client = self.children, self.children.client
-        _download(filter(None, (file_of(each.package) for each in pinned)), client)
+    def install(self, located: Sequence[Located], stage: Path) -> None:
+        subprocesses, client = self.subprocesses, self.subprocesses.client
+        _download(filter(None, (file_of(each.package) for each in located)), client)
         options = ["install", "--no-deps", "--ignore-installed", "--prefix", str(stage)]
-        if children.interpreter.python.version < (3, 10):
+        if subprocesses.interpreter.python.version < (3, 10):
             options.append("--use-pep517")  # An old pip's `setup.py develop` cannot be staged.
-        if children.options.compile_bytecode is False:
+        if subprocesses.options.compile_bytecode is False:
             options.append("--no-compile")
         groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
         wheels: list[Path] = []
         exact = []
-        for each in (_on_disk(each, client) for each in pinned):
+        for each in (_on_disk(each, client) for each in located):
             package = each.package
             if package.link or package.needs_build or package.name in self.misnamed:
                 line = requirement_for(each) if package.link else f"{package.name} @ {each.url}"
-                groups[tuple(children.isolation_flags(*_names(package)))].append(
-                    children.pip_line(line, *_names(package))
+                groups[tuple(subprocesses.isolation_flags(*_names(package)))].append(
+                    subprocesses.pip_line(line, *_names(package))
                 )
             else:
                 wheels += filter(None, [urls.local_path(each.url)])
@@ -124,12 +124,12 @@ class Pip:
             client.progress(Event("detail", "pip is unpacking the wheels"))
             # Through a page of links and not by path, so that `pip freeze` shows versions.
             anchors = (f'<a href="{html.escape(path.as_uri())}">wheel</a>\n' for path in wheels)
-            page = children.scratch_file("links.html", "<!DOCTYPE html>\n" + "".join(anchors))
+            page = subprocesses.scratch_file("links.html", "<!DOCTYPE html>\n" + "".join(anchors))
             self._install([*options, "--no-index", "--find-links", str(page)], exact, builds=False)
 
     def _install(self, arguments: list[str], lines: list[str], *, builds: bool) -> None:
-        requirements = self.children.scratch_file("requirements.txt", "\n".join(lines))
-        self.children.pip([*arguments, "-r", str(requirements)], "to install the plan", builds=builds)
+        requirements = self.subprocesses.scratch_file("requirements.txt", "\n".join(lines))
+        self.subprocesses.pip([*arguments, "-r", str(requirements)], "to install the plan", builds=builds)
 
 
 def _names(package: Package) -> list[str]:
@@ -147,21 +147,21 @@ def _download(files: Iterable[File], client: Client) -> None:
     concurrently(download, listed, 4)
 
 
-def _on_disk(pinned: Pinned, client: Client) -> Pinned:
-    file = file_of(pinned.package)
+def _on_disk(located: Located, client: Client) -> Located:
+    file = file_of(located.package)
     path = client.on_disk(file) if file else None
-    return pinned._replace(url=path.as_uri()) if path else pinned
+    return located._replace(url=path.as_uri()) if path else located
 
 
-def state_origin(staged: Installed, pinned: Pinned) -> None:
+def state_origin(staged: Installed, located: Located) -> None:
     """Make direct_url.json say where the package is really from, with no secret, and not where archpin put
     it.
     """
     path, origin = staged.info / "direct_url.json", dict(staged.direct_url)
     if not origin:
         return
-    link = pinned.package.link
-    origin["url"] = secrets.write_back(pinned.url if "archive_info" in origin else origin["url"])
+    link = located.package.link
+    origin["url"] = secrets.write_back(located.url if "archive_info" in origin else origin["url"])
     if link and origin == staged.direct_url:
         return
     record, name = staged.info / "RECORD", f"{staged.info.name}/direct_url.json,"

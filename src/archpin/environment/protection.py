@@ -5,8 +5,9 @@ from __future__ import annotations
 import shlex
 from collections.abc import Collection, Mapping
 
+from archpin import registry
 from archpin.environment import hiding
-from archpin.stacks import torch
+from archpin.plugins.packages import framework_of
 from archpin.target.installed import Installed
 from archpin.target.interpreter import Interpreter
 
@@ -44,7 +45,8 @@ def advice(
         return f"rebuild it, or replace it with a release: archpin install -U {package.name}{flags}"
     if package.owner != "conda":
         return "change it with the system's own tools, or start afresh with archpin install --venv .venv"
-    tied = ("torch", *torch.COMPANIONS)
+    framework = framework_of(package.name)
+    tied = (framework.name, *framework.companions) if framework else ()
     names = [name for name in (tied if package.name in tied else [package.name]) if name in installed]
     owned = [installed[name] for name in names if installed[name].owner == "conda"]
     return f"{_conda_removal(owned, environ)} && archpin install {' '.join(names)}{flags}"
@@ -56,7 +58,7 @@ def _conda_removal(packages: list[Installed], environ: Mapping[str, str]) -> str
         environ.get("CONDA_EXE") or environ.get("MAMBA_EXE") or "conda",
         packages[0].conda.prefix,
     )
-    names = [each.conda_package or ("pytorch" if each.name == "torch" else each.name) for each in packages]
-    # conda-forge keeps torch's libraries and headers in a package of their own.
-    names += ["libtorch"] if "pytorch" in names and any(prefix.glob("conda-meta/libtorch-*.json")) else []
+    names = [each.conda_package or each.name for each in packages]
+    for framework in registry.frameworks():
+        names = framework.conda_packages(names, prefix)
     return shlex.join([program, "remove", "--force", "--yes", "--prefix", str(prefix), *names])

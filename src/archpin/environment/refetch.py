@@ -18,7 +18,8 @@ from archpin.errors import FetchError
 from archpin.events import Event
 from archpin.index.pages import File
 from archpin.index.settings import pypi
-from archpin.planning.sources import Sources, public
+from archpin.planning.listings import public
+from archpin.planning.sources import Sources
 from archpin.secrets import redact
 from archpin.target.installed import record_hash
 from archpin.target.python import Python
@@ -49,7 +50,7 @@ def shrink(change: Change, sources: Sources, python: Python) -> None:
         version, actual = summary.before[name], {}
         with contextlib.suppress(FetchError):
             for file in _public_wheels(name, Version(version), sources, python):
-                stated = sources.wheels.record(file)
+                stated = sources.reader.wheels.record(file)
                 same = []
                 for number, status in large[name].items():
                     digest, size = stated.get(change.files[number][0], ("", ""))
@@ -74,10 +75,14 @@ def shrink(change: Change, sources: Sources, python: Python) -> None:
 
 def _public_wheels(name: str, version: Version, sources: Sources, python: Python) -> Iterator[File]:
     """Private indexes and nightlies may be gone tomorrow. The catalog vouches for a mirror's files."""
-    for file in sources.listing(name, python).get(public(version), []):
-        lasting = file.is_wheel and file.sha256 and file.version == version and not version.is_devrelease
-        if lasting and (
-            file.vendor or file.source.startswith(f"{pypi()}/") or sources.wheels.is_catalogued(file)
+    for file in sources.listings.of(name, python).get(public(version), []):
+        require_complete = (
+            file.is_wheel and file.sha256 and file.version == version and not version.is_devrelease
+        )
+        if require_complete and (
+            file.from_framework
+            or file.source.startswith(f"{pypi()}/")
+            or sources.reader.wheels.is_catalogued(file)
         ):
             yield file
 
@@ -113,7 +118,7 @@ def _download(source: Source, sources: Sources, python: Python, path: Path) -> P
     try:
         return client.download_to(file, path).path
     except FetchError:
-        listed = sources.listing(source.name, python).get(public(version), [])
+        listed = sources.listings.of(source.name, python).get(public(version), [])
         if moved := next(
             (each for each in listed if each.sha256 == file.sha256 and each.url != file.url), None
         ):

@@ -41,7 +41,7 @@ class StatusError(FetchError):
 
 
 class DownloadHostError(FetchError):
-    """The PyTorch index lists its files on another host, and neither that nor its own serves them."""
+    """A framework's index lists its files on another host, and neither that nor its own serves them."""
 
 
 class Range(NamedTuple):
@@ -62,7 +62,7 @@ class Client:
         self.cache = cache
         self.progress = progress
         self.credentials = Credentials(use_keyring=network.keyring)
-        #: For each download host of the PyTorch index, whether it serves its files.
+        #: For each download host of a framework's index, whether it serves its files.
         self._serving: dict[urls.Origin, Once[None, str | None]] = {}
         self._session: Once[None, Http] = Once(self._connect)
         self._opened: Http | None = None
@@ -90,12 +90,12 @@ class Client:
             raise FetchError(f"{urls.public(url)} is not in the cache.", ["Run once without --offline."])
         return self._session(None)
 
-    def page(self, url: str, *, vendor: bool = False) -> Page | None:
+    def page(self, url: str, *, from_framework: bool = False) -> Page | None:
         """The files that `url` lists, or None if there is no such page."""
-        return self._pages((url, vendor))
+        return self._pages((url, from_framework))
 
     def _page(self, asked: tuple[str, bool]) -> Page | None:
-        url, vendor = asked
+        url, from_framework = asked
         key = urls.public(url)
         if path := urls.local_path(url):
             return _local_page(path)
@@ -109,9 +109,9 @@ class Client:
             status = response.status_code
             if status == 304 and saved.get("etag"):
                 return pages.parse_page(body, saved["type"], saved["url"])
-            # The PyTorch index is a storage bucket, which denies what it lacks. A firewall's 403 is HTML.
+            # A framework's index is a storage bucket, which denies what it lacks. A firewall's 403 is HTML.
             kind = response.headers.get("Content-Type", "")
-            if status in (404, 410) or (status == 403 and vendor and "html" not in kind):
+            if status in (404, 410) or (status == 403 and from_framework and "html" not in kind):
                 self.cache.put("pages", key, b'{"url": null}')
                 return None
             _expect(response, 200)
@@ -124,7 +124,7 @@ class Client:
             return page
 
         headers = {"Accept": pages.ACCEPT, **({"If-None-Match": saved["etag"]} if saved.get("etag") else {})}
-        return http.get(url, read, headers, patient=not vendor)
+        return http.get(url, read, headers, patient=not from_framework)
 
     def small(self, url: str, limit: int) -> bytes | None:
         """The whole of a small file, or None if the server has none to give."""
@@ -159,8 +159,11 @@ class Client:
         return http.get(url, read, {"Range": f"bytes={wanted}", **_AS_STORED})
 
     def url_of(self, file: File) -> str:
-        """Where to get a file. Firewalls often let the PyTorch index through and block its download host."""
-        if not file.vendor or self.network.offline or urls.origin(file.url) == urls.origin(file.page):
+        """Where to get a file.
+
+        Firewalls often let a framework's index through and block its download host.
+        """
+        if not file.from_framework or self.network.offline or urls.origin(file.url) == urls.origin(file.page):
             return file.url
         check = self._serving.setdefault(urls.origin(file.url), Once(lambda _: self._stand_in_host(file)))
         host = check(None)

@@ -1,4 +1,4 @@
-"""List a project's files across the user's indexes, the PyTorch index and the JAX page."""
+"""List a project's files across the user's indexes and the frameworks' own."""
 
 from __future__ import annotations
 
@@ -13,25 +13,30 @@ from archpin.errors import FetchError, UsageError
 from archpin.events import Event
 from archpin.index import dates, urls
 from archpin.index.client import Client, StatusError
+from archpin.index.frameworks import FrameworkIndex
 from archpin.index.pages import File, Page, files_of, split_filename
 from archpin.index.settings import Index, IndexSettings, pypi
-from archpin.tables import table
 from archpin.tasks import Once, concurrently
 
 _VARIANT_FOLDER = re.compile(r"cpu|xpu|cu\d+|rocm[\d.]+")
 
 
 def variant_of(file: File) -> str | None:
-    """The build that a file's label names, or failing that its folder on the PyTorch index."""
-    if file.version.local or not file.vendor:
+    """The build that a file's label names, or failing that its folder on a framework's index."""
+    if file.version.local or not file.from_framework:
         return file.version.local
     folder = file.url.rsplit("/", 2)[-2]
     return folder if _VARIANT_FOLDER.fullmatch(folder) else None
 
 
 #: Whether a wheel with these tags is of interest.
-Wanted = Callable[[str], bool]
+TagFilter = Callable[[str], bool]
 _FALLBACK = 1000
+
+
+class _Place(NamedTuple):
+    owner: FrameworkIndex
+    page: str
 
 
 class _Found(NamedTuple):
@@ -41,44 +46,55 @@ class _Found(NamedTuple):
 
 
 class Finder:
+    """Knows which indexes may serve a project, and gathers its files from them."""
+
     def __init__(self, settings: IndexSettings, client: Client) -> None:
         self.settings = settings
         self._client = client
         self._flat = Once(self._read_flat)
-        self._vendor_page = Once(self._read_vendor_page)
-        #: Why a vendor's index could not be read, by the project that was asked for.
+        self._framework_page: Once[_Place, Page | None] = Once(self._read_framework_page)
+        #: Why a framework's index could not be read, by the project that was asked for.
         self.outages: dict[str, FetchError] = {}
         #: The projects that have files which are too new for exclude-newer.
         self.too_new: set[str] = set()
-        self._torch_down: FetchError | None = None
+        self._downloads_down: FetchError | None = None
         client.credentials.remember(settings.configured_urls)
 
     def files(
-        self, project: str, wanted: Wanted, *, vendors: bool = True, jax_page: bool = False
+        self, project: str, wanted: TagFilter, *, frameworks: bool = True, build_named: bool = False
     ) -> list[File]:
         """A project's files from all that may serve it. One of the user's indexes that fails is an error."""
         settings = self.settings
-        pages = list(self._vendor_pages(project, jax_page=jax_page)) if vendors else []
+        places = self.framework_pages(project, build_named=build_named) if frameworks else []
         if settings.only_sources(project) or any(index.priority == "first" for index in settings.indexes):
             own = self._own_files(project, wanted)  # The name goes to no other host until that is allowed.
-            final = own.final and project not in dict(settings.torch_ties)
+            final = own.final and project not in settings.framework_ties
             offered = (
-                [] if final else concurrently(lambda url: self._vendor_files(url, project, wanted), pages)
+                []
+                if final
+                else concurrently(lambda each: self._framework_files(each, project, wanted), places)
             )
         else:
             jobs: list[Any] = concurrently(
-                lambda url: (
-                    self._vendor_files(url, project, wanted) if url else self._own_files(project, wanted)
+                lambda each: (
+                    self._framework_files(each, project, wanted) if each else self._own_files(project, wanted)
                 ),
-                ["", *pages],
+                [None, *places],
             )
             own, *offered = jobs
         return [*own.files, *self._admitted(project, itertools.chain(*offered), own.files)]
 
-    def give_up_on_torch_index(self, error: FetchError) -> None:
-        self._torch_down = error
+    def framework_pages(self, project: str, *, build_named: bool) -> list[_Place]:
+        indexes = self.settings.frameworks
+        return [
+            _Place(each, page) for each in indexes for page in each.pages(project, build_named=build_named)
+        ]
 
-    def _own_files(self, project: str, wanted: Wanted) -> _Found:
+    def give_up_on_download_host(self, error: FetchError) -> None:
+        """From now on, an index with a page for each project counts as down."""
+        self._downloads_down = error
+
+    def _own_files(self, project: str, wanted: TagFilter) -> _Found:
         settings = self.settings
         tied, indexes = bool(settings.only_sources(project)), settings.searched_for(project)
         links = [] if tied else [self._flat(url).get(project) for url in settings.find_links]
@@ -112,7 +128,7 @@ class Finder:
                 return error
             raise
 
-    def _files_on(self, page: Page, project: str, wanted: Wanted, index: Index, tier: int) -> list[File]:
+    def _files_on(self, page: Page, project: str, wanted: TagFilter, index: Index, tier: int) -> list[File]:
         return self._old_enough(project, list(files_of(project, [page], wanted, tier=tier)), index)
 
     def _old_enough(self, project: str, files: list[File], index: Index | None) -> list[File]:
@@ -130,30 +146,18 @@ class Finder:
             self.too_new.add(project)
         return kept
 
-    def _vendor_pages(self, project: str, *, jax_page: bool) -> Iterator[str]:
-        settings = self.settings
-        if _in_torch_family(project):  # One page lists every variant.
-            roots = [settings.torch_index] if settings.torch_index else []
-        else:
-            roots = list(settings.torch_lines)
-        yield from (f"{root.rstrip('/')}/{project}/" for root in roots)
-        yield from [settings.jax_page] if jax_page and settings.jax_page else []
-        yield from settings.jax_links if project.startswith(("jax", "libtpu")) else ()
-
-    def _vendor_files(self, url: str, project: str, wanted: Wanted) -> list[File]:
-        on_torch_index = url.endswith(f"/{project}/")
+    def _framework_files(self, place: _Place, project: str, wanted: TagFilter) -> list[File]:
+        down = self._downloads_down or self.outages.get(place.owner.framework)
         try:
-            if on_torch_index and (
-                down := self._torch_down or self.outages.get("torch")
-            ):  # Do not wait again.
+            if down and place.page.endswith(f"/{project}/"):  # Do not wait again.
                 raise down
-            page = self._vendor_page(url)
+            page = self._framework_page(place)
         except FetchError as error:
             self.outages[project] = error
             return []
-        files = files_of(project, filter(None, [page]), wanted, vendor=True)
-        # Retired folders such as cu121_full repeat the file names of the real ones.
-        return [file for file in files if not re.search(r"/(cu\d+|cpu)[_-][\w-]+/[^/]*$", file.entry["url"])]
+        return list(
+            filter(place.owner.lists, files_of(project, filter(None, [page]), wanted, from_framework=True))
+        )
 
     def _admitted(self, project: str, offered: Iterable[File], own: list[File]) -> Iterator[File]:
         cutoff = dates.cutoff(self.settings.date_for(project) or "false")
@@ -167,18 +171,18 @@ class Finder:
                 and not (file.uploaded and file.uploaded < cutoff)
             ):
                 continue
-            # The PyTorch index also has stale copies of ordinary packages, which must not beat the real ones.
-            is_copy = not (_in_torch_family(project) or file.version.local or project.startswith("jax"))
+            # Such an index also has stale copies of ordinary packages, which must not beat the real ones.
+            is_copy = not (self.settings.index_of(project) or file.version.local)
             yield replace(file, tier=_FALLBACK) if is_copy else file
 
-    def _read_page(self, url: str, *, vendor: bool = False) -> Page | None:
-        page = self._client.page(url, vendor=vendor)
+    def _read_page(self, url: str, *, from_framework: bool = False) -> Page | None:
+        page = self._client.page(url, from_framework=from_framework)
         return page and replace(page, source=urls.public(url))
 
-    def _read_vendor_page(self, url: str) -> Page | None:
-        page = self._read_page(url, vendor=True)
-        if page is None and (url == self.settings.jax_page or url.endswith("/torch/")):
-            raise FetchError(f"Cannot read {urls.public(url)}: the server denies that it exists.")
+    def _read_framework_page(self, place: _Place) -> Page | None:
+        page = self._read_page(place.page, from_framework=True)
+        if page is None and place.owner.must_exist(place.page):
+            raise FetchError(f"Cannot read {urls.public(place.page)}: the server denies that it exists.")
         return page
 
     def _read_flat(self, url: str) -> dict[str, Page]:
@@ -194,7 +198,3 @@ class Finder:
             if parts := split_filename(entry["filename"]):
                 entries[parts[0]].append(entry)
         return {project: Page(page.url, listed, urls.public(url)) for project, listed in entries.items()}
-
-
-def _in_torch_family(project: str) -> bool:
-    return project in table("packages")["torch"]["family"]

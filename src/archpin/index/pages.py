@@ -41,8 +41,8 @@ class File:
     page: str
     source: str
     entry: Mapping[str, Any]
-    #: Whether it comes from the PyTorch index or the JAX page, and not from the user's indexes.
-    vendor: bool = False
+    #: Whether it comes from a framework's own index, and not from the user's indexes.
+    from_framework: bool = False
     #: A file of a lower tier is preferred, whatever its version.
     tier: int = 0
 
@@ -187,7 +187,12 @@ def split_filename(filename: str) -> tuple[str, str, str] | None:
 
 
 def files_of(
-    project: str, pages: Iterable[Page], wanted: Callable[[str], bool], *, vendor: bool = False, tier: int = 0
+    project: str,
+    pages: Iterable[Page],
+    wanted: Callable[[str], bool],
+    *,
+    from_framework: bool = False,
+    tier: int = 0,
 ) -> Iterator[File]:
     """The project's files on these pages. Wheels whose tags are not `wanted` are dropped unparsed."""
     for page in pages:
@@ -197,4 +202,4 @@ def files_of(
             if not parts or parts[0] != project or (parts[2] and not wanted(parts[2])):
                 continue
             if (version := parse_version(parts[1])) and _SAFE_NAME.fullmatch(filename):
-                yield File(filename, version, page.url, page.source, entry, vendor, tier)
+                yield File(filename, version, page.url, page.source, entry, from_framework, tier)

@@ -42,7 +42,7 @@ class Relay(ThreadingHTTPServer):
 
     def page(self, project: str) -> bytes:
         project = canonicalize_name(project)
-        listed = self.finder.files(project, lambda tags: True, vendors=False)
+        listed = self.finder.files(project, lambda tags: True, frameworks=False)
         files = [file for file in listed if self._allows(project, is_wheel=file.is_wheel)]
         best = min((file.tier for file in files), default=0)
         links = []

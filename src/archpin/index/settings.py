@@ -8,8 +8,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 from urllib.parse import urljoin
 
-TORCH_INDEX = "https://download.pytorch.org/whl"
-JAX_PAGE = "https://storage.googleapis.com/jax-releases/jax_cuda_releases.html"
+from archpin.index.frameworks import FrameworkIndex
 
 
 @cache
@@ -71,18 +70,16 @@ class IndexSettings:
     ties: tuple[tuple[str, Index], ...] = ()
     #: Dates by project, with "" for all the others.
     exclude_newer: tuple[tuple[str, str], ...] = ()
-    torch_index: str | None = None
-    jax_page: str | None = None
-    #: The variant that the user's PyTorch index line names, such as `cu126`.
-    torch_variant: str | None = None
-    #: The folders of the PyTorch index that the user named, and the other pages on JAX's host.
-    torch_lines: tuple[str, ...] = ()
-    jax_links: tuple[str, ...] = ()
-    #: The projects of the torch family that are tied to the PyTorch index, each with its variant or "".
-    torch_ties: tuple[tuple[str, str], ...] = ()
-    #: Whether the public PyTorch and JAX hosts are left out because the user has an index of their own.
-    private: bool = False
+    frameworks: tuple[FrameworkIndex, ...] = ()
     network: Network = Network()
+
+    def index_of(self, project: str) -> FrameworkIndex | None:
+        """The framework's index whose own project this is."""
+        return next((each for each in self.frameworks if each.owns(project)), None)
+
+    @property
+    def framework_ties(self) -> dict[str, str]:
+        return {project: variant for each in self.frameworks for project, variant in each.ties.items()}
 
     def only_sources(self, project: str) -> list[Index]:
         """The indexes that the project is tied to, if any."""
@@ -103,7 +100,10 @@ class IndexSettings:
     def configured_urls(self) -> tuple[str, ...]:
         indexes = (*self.indexes, *(index for _, index in self.ties))
         return tuple(
-            filter(None, (*(each.url for each in indexes), self.torch_index, self.jax_page, *self.find_links))
+            filter(
+                None,
+                (*(each.url for each in indexes), *(each.url for each in self.frameworks), *self.find_links),
+            )
         )
 
 

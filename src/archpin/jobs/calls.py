@@ -23,8 +23,8 @@ def resolve(options: Options, progress: Progress) -> Resolution:
 def install(options: Options, progress: Progress) -> Installation:
     with Session(options, progress) as session:
         outcome, interpreter = installing.install(session, Observer()), session.targets.interpreter
-    if not outcome.proof.ok:
-        problems = [f"{finding.message} Fix: {finding.fix}" for finding in outcome.proof.findings]
+    if not outcome.validation.ok:
+        problems = [f"{finding.message} Fix: {finding.fix}" for finding in outcome.validation.findings]
         raise ValidationError("Validation failed.", [*problems, *after_failure(outcome, interpreter)])
     return results.installation(outcome, interpreter.prefix)
 
@@ -35,7 +35,7 @@ def check(options: Options, progress: Progress, *, static: bool, fix: bool) -> C
             report, outcome = checking.repair(session, Observer(), lambda _: None, static=static)
         else:
             report, outcome = checking.check(session, static=static), None
-        return results.checkup(report.proof, session.targets.interpreter.prefix, outcome)
+        return results.checkup(report.validation, session.targets.interpreter.prefix, outcome)
 
 
 def restore(options: Options, progress: Progress, *, discard: bool) -> Restoration:

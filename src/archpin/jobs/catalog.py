@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from archpin import registry
 from archpin.errors import FetchError
 from archpin.events import Event
 from archpin.files import write_all
@@ -56,7 +58,9 @@ def build(
 
         def read(file: File) -> None:
             try:
-                entries[file.key] = Entry(file.filename, reader.metadata(file), reader.survey(file))
+                entries[file.key] = Entry(
+                    file.filename, reader.metadata(file), reader.survey(file, registry.vendor())
+                )
             except FetchError as error:
                 failures.append(error.message)
 
@@ -75,9 +79,12 @@ def _recent(files: list[File], popular: Mapping[str, Any]) -> list[File]:
 
 
 def _wheels(finder: Finder, project: str, wanted: Callable[[str], bool]) -> list[File]:
-    # PyPI's jaxlib has no device code.
-    listed = finder.files(project, wanted, jax_page=project == "jaxlib")
-    files = [file for file in listed if file.vendor or project != "jaxlib"]
+    # Where GPU builds are listed only on request, the ordinary files have no device code.
+    pages = partial(finder.framework_pages, project)
+    apart = pages(build_named=True) != pages(build_named=False)
+    files = [
+        file for file in finder.files(project, wanted, build_named=True) if file.from_framework or not apart
+    ]
     if project in finder.outages:
         raise finder.outages[project]
     releases = (file for file in files if file.is_wheel and not file.version.is_prerelease)

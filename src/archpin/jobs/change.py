@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from archpin.audit.scene import Finding
 from archpin.environment import refetch
 from archpin.environment.history import Change
 from archpin.environment.transaction import Staged, Transaction
 from archpin.errors import InstallError, UsageError
 from archpin.events import Event
 from archpin.jobs import staging, undo
-from archpin.jobs.proof import Proof
 from archpin.jobs.session import Session
+from archpin.jobs.validation import Validation
+from archpin.model.findings import Finding
 from archpin.planning.model import Plan
 from archpin.planning.sources import Sources
 from archpin.target.interpreter import Interpreter
@@ -44,7 +44,7 @@ class Observer:
 
 class Outcome(NamedTuple):
     plan: Plan
-    proof: Proof
+    validation: Validation
     rolled_back: bool = False
     #: Whether `restore` has a change to undo, and the space that it holds.
     undoable: bool = False
@@ -55,7 +55,7 @@ def preview(session: Session, prepared: Prepared, observer: Observer) -> Outcome
     _announce(session, prepared.plan, observer)
     if undo.is_interrupted(session.targets.interpreter):
         session.note("An interrupted change would be rolled back first, which may alter this plan.")
-    return Outcome(prepared.plan, Proof())
+    return Outcome(prepared.plan, Validation())
 
 
 def _announce(session: Session, plan: Plan, observer: Observer) -> None:
@@ -69,7 +69,7 @@ def make(
     transaction: Transaction,
     prepared: Prepared,
     observer: Observer,
-    validate: Callable[[], Proof],
+    validate: Callable[[], Validation],
     known: Sequence[Finding] = (),
 ) -> Outcome:
     """`known` are the errors that the environment had before."""
@@ -81,22 +81,22 @@ def make(
     )
     change = None if plan.is_empty else _apply(session, transaction, prepared, observer)
     observer.installed(plan)
-    proof = validate()
+    validation = validate()
     if change is None:
-        return Outcome(plan, proof, False, bool(transaction.history), undo.space_held(transaction))
-    if not session.options.keep_failed and _must_roll_back(change, proof, known):
+        return Outcome(plan, validation, False, bool(transaction.history), undo.space_held(transaction))
+    if not session.options.keep_failed and _must_roll_back(change, validation, known):
         session.progress(Event("step", "Rolling back"))
         undo.undo(session, transaction, change, sources)
-        return Outcome(plan, proof, rolled_back=True, undo_bytes=undo.space_held(transaction))
-    if proof.ok:
+        return Outcome(plan, validation, rolled_back=True, undo_bytes=undo.space_held(transaction))
+    if validation.ok:
         _limit_history(session, transaction, change, sources)
-    return Outcome(plan, proof, False, change.folder.exists(), undo.space_held(transaction))
+    return Outcome(plan, validation, False, change.folder.exists(), undo.space_held(transaction))
 
 
 def _apply(session: Session, transaction: Transaction, prepared: Prepared, observer: Observer) -> Change:
     plan, interpreter = prepared.plan, transaction.interpreter
     for gpu in dict.fromkeys(session.targets.here.gpus):
-        if plan.request.seats and not any(machine.has(gpu) for machine in plan.request.machines):
+        if plan.request.devices and not any(machine.has(gpu) for machine in plan.request.machines):
             session.note(f"This machine's {gpu} is not among the targets, so the result may not run on it.")
     session.progress(Event("step", f"Changing {interpreter.prefix}"))
     staged = staging.stage(session, transaction, *prepared, show=observer.live)
@@ -125,10 +125,10 @@ def _check_overwrites(session: Session, plan: Plan, staged: Staged, outgoing: Ma
         session.note(f"{new} overwrites {lost} of the {len(own)} files of {owner}.")
 
 
-def _must_roll_back(change: Change, proof: Proof, known: Sequence[Finding]) -> bool:
+def _must_roll_back(change: Change, validation: Validation, known: Sequence[Finding]) -> bool:
     """An error counts unless the GPU was only busy, or it is an old one that packages cannot cure."""
     earlier = {finding.message for finding in known}
-    errors = (finding for finding in proof.findings if finding.severity == "error" and not finding.busy)
+    errors = (finding for finding in validation.findings if finding.severity == "error" and not finding.busy)
     failed = any(
         each.message not in earlier or change.summary.after.keys() & set(each.repair) for each in errors
     )
@@ -147,7 +147,7 @@ def after_failure(outcome: Outcome, interpreter: Interpreter) -> Iterator[str]:
 
 
 def _limit_history(session: Session, transaction: Transaction, newest: Change, sources: Sources) -> None:
-    # Many images set PIP_NO_CACHE_DIR for good, which is no reason to lose a self-built torch in one.
+    # Many images set PIP_NO_CACHE_DIR for good, which is no reason to lose a self-built package in one.
     if session.options.pip.no_cache or (session.cache.folder is None and not newest.summary.displaced):
         transaction.forget(newest)
     for change in transaction.history[:-_HISTORY]:

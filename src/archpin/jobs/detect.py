@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import platform
 
-from archpin.target import nvml, probe
+from archpin.model.hardware import Detection
+from archpin.target import machines, probe
 
 
-def detect() -> nvml.Detection:
-    detection = nvml.detect()
+def detect() -> Detection:
+    detection = machines.detect()
     return detection._replace(
         machine=detection.machine._replace(name=platform.node(), platform=probe.platform_tag())
     )

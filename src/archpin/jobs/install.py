@@ -8,19 +8,19 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from archpin.apply import record
-from archpin.apply.locks import is_pylock
-from archpin.apply.pylock import Lock
-from archpin.compat.hardware import seats
 from archpin.environment import protection, spares
 from archpin.errors import NothingFitsError, UsageError
 from archpin.files import read_text
 from archpin.jobs import change, resolve, undo
 from archpin.jobs.change import Observer, Outcome, Prepared
-from archpin.jobs.proof import prove
 from archpin.jobs.reading import read_arguments, request_for
 from archpin.jobs.session import Session
 from archpin.jobs.staging import check_writable
+from archpin.jobs.validation import validate
+from archpin.model.hardware import devices
+from archpin.outputs import record
+from archpin.outputs.locks import is_pylock
+from archpin.outputs.pylock import Lock
 from archpin.planning.inplace import plan_in_place
 from archpin.planning.model import Request
 from archpin.planning.sources import Sources
@@ -34,7 +34,7 @@ def install(session: Session, observer: Observer) -> Outcome:
     check_writable(session)
     transaction = undo.begin(session)
     prepared = _prepare_arguments(session)
-    return change.make(session, transaction, prepared, observer, partial(prove, session, *prepared))
+    return change.make(session, transaction, prepared, observer, partial(validate, session, *prepared))
 
 
 def _prepare_arguments(session: Session) -> Prepared:
@@ -80,7 +80,7 @@ def _prepare(
     request = replace(request, installed=installed, held=protection.held(installed, named))
     planner = partial(
         plan_in_place,
-        reinstall=installed if sources.children.options.force_reinstall else reinstall,
+        reinstall=installed if sources.subprocesses.options.force_reinstall else reinstall,
         advice=lambda package: protection.advice(package, installed, interpreter, os.environ, session.flags),
     )
     return Prepared(resolve.plan(session, request, sources, planner), sources)
@@ -90,11 +90,11 @@ def _prepare_lock(session: Session, locks: list[Lock]) -> Prepared:
     """Take the first lock that runs here, starting with those that were made for these GPUs."""
     if len(locks) == 1:  # In a Docker build there is no GPU, and the lock says what it is for.
         session.targets.recorded = record.parse(locks[0].record, str(locks[0].path))
-    own = {seat.gpu.capability for seat in seats(session.targets.machines)}
+    own = {device.gpu.capability for device in devices(session.targets.machines)}
 
     def made_for_others(lock: Lock) -> bool:
         recorded = record.parse(lock.record, str(lock.path))
-        return not (recorded and own <= {seat.gpu.capability for seat in seats(recorded.machines)})
+        return not (recorded and own <= {device.gpu.capability for device in devices(recorded.machines)})
 
     options, sources, failures = session.options, session.connect(), []
     for lock in sorted(locks, key=made_for_others):

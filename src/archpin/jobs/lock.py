@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from archpin.apply import hashes, locks, record
-from archpin.apply.pinning import pin_all
-from archpin.apply.pylock import Lock
-from archpin.apply.record import Recorded
 from archpin.errors import UsageError
 from archpin.files import read_text
 from archpin.index import urls
 from archpin.jobs import resolve
 from archpin.jobs.reading import read_arguments, request_for
 from archpin.jobs.session import Session
+from archpin.outputs import hashes, locks, record
+from archpin.outputs.addresses import locate_all
+from archpin.outputs.pylock import Lock
+from archpin.outputs.record import Recorded
 from archpin.planning import fleet
 from archpin.planning.model import Plan, Request
 from archpin.planning.planner import plan_for
@@ -74,19 +74,19 @@ def lock(session: Session, path: Path, *, split: bool) -> list[Output]:
         request = replace(request, machines=session.targets.require_machines())
         plans = resolve.despite_outage(sources, lambda: _split(request, earlier, sources))
     outputs = []
-    for plan, name in zip(map(resolve.lasting, plans), _names(plans), strict=True):
+    for plan, name in zip(map(resolve.require_complete, plans), _names(plans), strict=True):
         target = path.with_name(f"pylock.{name}.toml") if split else path
-        pinned, base = pin_all(plan.packages, sources.client), target.absolute().parent
+        located, base = locate_all(plan.packages, sources.client), target.absolute().parent
         text = (
-            locks.as_pylock(plan, pinned, base)
+            locks.as_pylock(plan, located, base)
             if target.suffix == ".toml"
             else locks.as_requirements(
-                plan, pinned, Path.cwd(), sources.finder.settings, sources.children.pip_line
+                plan, located, Path.cwd(), sources.finder.settings, sources.subprocesses.pip_line
             )
         )
         text = locks.without_secrets(text, target.name, expands_variables=target.suffix == ".txt")
         for each in [*earlier, *([_earlier(target)] if target not in paths and target.exists() else [])]:
-            hashes.check(pinned, each.hashes, sources.finder, request.upgrade, str(target), session.note)
+            hashes.check(located, each.hashes, sources.finder, request.upgrade, str(target), session.note)
         outputs.append(Output(target, target.read_bytes() if target.exists() else None, text.encode(), plan))
     for stale in {each for each in paths if split} - {output.path for output in outputs}:
         session.note(f"{stale} is no longer needed. Delete it, so that no node installs it.")
@@ -132,7 +132,7 @@ def _keeping(request: Request, earlier: _Earlier, sources: Sources) -> Request:
     for wanted in request.requirements:
         commit = wanted.link and earlier.commits.get(urls.address(wanted.link.url))
         if wanted.link and commit and not request.upgrades(wanted.name):
-            sources.locked_commits[wanted.link] = commit
+            sources.reader.locked_commits[wanted.link] = commit
     return request.preferring(earlier.versions)
 
 

@@ -13,29 +13,29 @@ from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from archpin.apply import hashes, locks, record
-from archpin.apply.pinning import pin_all
-from archpin.apply.pins import CONSTRAINTS_TITLE, as_constraints, needs_pin, pins_for
-from archpin.apply.pylock import Pinned
 from archpin.errors import ArchpinError, UsageError
 from archpin.files import read_text, read_toml
 from archpin.index import urls
 from archpin.jobs import resolve
 from archpin.jobs.lock import Output
-from archpin.jobs.pin_proof import Case, Prover, other_platforms
+from archpin.jobs.pin_check import Case, PinCheck, other_platforms
 from archpin.jobs.reading import complete, is_toml, open_file, read_files, request_for, selection_in
 from archpin.jobs.session import Session
+from archpin.outputs import hashes, locks, record
+from archpin.outputs.addresses import locate_all
+from archpin.outputs.pin_choice import CONSTRAINTS_TITLE, as_constraints, needs_pin, pins_for
+from archpin.outputs.pylock import Located
 from archpin.planning.attempts import NoPlanError, solve
 from archpin.planning.model import Plan, Request
 from archpin.planning.planner import finish, plan_for
 from archpin.planning.sources import Sources
+from archpin.plugins import rules
 from archpin.requirements import edit_toml, edit_txt, selections, toml_edits
 from archpin.requirements.lines import split_lines
 from archpin.requirements.model import Inputs, Wanted
-from archpin.requirements.pins import Pins
+from archpin.requirements.pins import PinSet
 from archpin.requirements.project_sources import read_project
 from archpin.requirements.pyproject import Project, Selection, well_formed
-from archpin.stacks import rules
 from archpin.target.installed import installed_in
 from archpin.target.python import Python
 from archpin.toml import as_list, dig
@@ -44,10 +44,10 @@ _DYNAMIC_FILE = ("tool", "setuptools", "dynamic", "dependencies", "file")
 
 
 class _Decision(NamedTuple):
-    pins: Pins
+    pins: PinSet
     plan: Plan
     #: Every package with its hash, if the file has hashes.
-    pinned: list[Pinned]
+    located: list[Located]
     sources: Sources
 
     @property
@@ -91,20 +91,24 @@ def _decide(
     inputs.requirements = [wanted._replace(hashes=()) for wanted in inputs.requirements]
     inputs.constraints = [wanted._replace(hashes=()) for wanted in inputs.constraints]
     sources, targets = session.connect(inputs), session.targets
-    request = replace(request_for(session, inputs, sources), require_hashes=False, may_untie=True)
+    request = replace(request_for(session, inputs, sources), require_hashes=False).with_leeway(may_untie=True)
     if targets.recorded and targets.recorded.machines == targets.machines:
         request = request.preferring(
             locks.versions_in_requirements(
                 "\n".join(line for line in earlier if _holds(line, targets.python))
             )
         )
-    plan = resolve.lasting(resolve.plan(session, request, sources, plan_for if explain else _plan_or_stuck))
-    metadata = {package.name: sources.metadata(package) for package in plan.packages if needs_pin(package)}
-    pinned = pin_all(plan.packages if hashed else (), sources.client)
-    pins = pins_for(
-        plan, sources.finder.settings, metadata, {each.package.name: each.sha256 for each in pinned}
+    plan = resolve.require_complete(
+        resolve.plan(session, request, sources, plan_for if explain else _plan_unexplained)
     )
-    return _Decision(pins, plan, pinned, sources)
+    metadata = {
+        package.name: sources.reader.metadata(package) for package in plan.packages if needs_pin(package)
+    }
+    located = locate_all(plan.packages if hashed else (), sources.client)
+    pins = pins_for(
+        plan, sources.finder.settings, metadata, {each.package.name: each.sha256 for each in located}
+    )
+    return _Decision(pins, plan, located, sources)
 
 
 def _holds(line: str, python: Python) -> bool:
@@ -112,7 +116,7 @@ def _holds(line: str, python: Python) -> bool:
     return not marker or python.applies(Marker(marker))
 
 
-def _plan_or_stuck(request: Request, sources: Sources) -> Plan:
+def _plan_unexplained(request: Request, sources: Sources) -> Plan:
     return finish(solve(request, sources), sources)
 
 
@@ -134,10 +138,10 @@ def _requirements(session: Session, path: Path) -> tuple[_Decision, list[Output]
     earlier = [line for file in files.values() for line in edit_txt.pinned_lines(file.text)]
     decision = _decide(session, inputs, earlier)
     present = {location: file.text for location, file in files.items()}
-    if decision.pinned:
+    if decision.located:
         recorded = locks.hashes_in(read(present).requirements)
         hashes.check(
-            decision.pinned,
+            decision.located,
             recorded,
             decision.sources.finder,
             decision.plan.request.upgrade,
@@ -152,8 +156,8 @@ def _requirements(session: Session, path: Path) -> tuple[_Decision, list[Output]
         "\n".join(line.content for text in original.values() for line in split_lines(text)), python
     )
 
-    def edit(pins: Pins) -> dict[str, str]:
-        editor = edit_txt.Editor(pins, python, others, hashed=bool(decision.pinned))
+    def edit(pins: PinSet) -> dict[str, str]:
+        editor = edit_txt.Editor(pins, python, others, hashed=bool(decision.located))
         texts = {name: editor.edit(original[name], path.parent, own=True, constraints=False)}
         for location, text in list(present.items())[1:]:
             # An included file that was pinned in its own right keeps its pins, unless they are in the way.
@@ -169,7 +173,7 @@ def _requirements(session: Session, path: Path) -> tuple[_Decision, list[Output]
     texts = {name: original[name]}
     if decision.pins.for_lines:
         cases = [Case(python, Selection(), "plan"), *(Case(other, Selection(), "before") for other in others)]
-        texts = Prover(session, decision.plan, cases, original, read).proved(decision.pins, edit, name)
+        texts = PinCheck(session, decision.plan, cases, original, read).checked(decision.pins, edit, name)
     outputs = []
     for location, text in texts.items():
         _check_setuptools(Path(location), original[location], text)
@@ -251,8 +255,8 @@ def _pyproject(session: Session, path: Path) -> tuple[_Decision, list[Output]]:
         about = record.targets(decision.plan) | (
             {"extras": list(chosen.extras), "groups": list(chosen.groups)} if any(chosen) else {}
         )
-        prover = Prover(session, decision.plan, cases, project.data, read)
-        pinned = prover.proved(
+        check = PinCheck(session, decision.plan, cases, project.data, read)
+        pinned = check.checked(
             decision.pins,
             lambda pins: edit_toml.Editor(project, chosen, pins, others).pinned(joined, about),
             str(path),

@@ -16,7 +16,7 @@ from archpin.files import decode, read_text, read_toml
 from archpin.index import urls
 from archpin.jobs.options import Options
 from archpin.jobs.session import Session
-from archpin.planning.model import Request
+from archpin.planning.model import FileFilter, Leeway, Request
 from archpin.planning.sources import Sources
 from archpin.requirements.model import Inputs, Link, Wanted, parse_wanted
 from archpin.requirements.project_sources import follow_local_projects, read_project
@@ -99,7 +99,7 @@ def read_arguments(session: Session, *, default_project: bool = False) -> Inputs
                 f"--extra, --all-extras and --group select from a {_PROJECT}, and none was given."
             )
     if empty and not files:
-        raise UsageError("No requirements were given.", ["Name a package, such as torch, or a file with -r."])
+        raise UsageError("No requirements were given.", ["Name a package, or a file with -r."])
     inputs = read_files(session, files)
     inputs.requirements[:0] = [
         *map(parse_wanted, named),
@@ -118,7 +118,9 @@ def request_for(session: Session, inputs: Inputs, sources: Sources, python: Pyth
     def prepared(listed: list[Wanted]) -> tuple[Wanted, ...]:
         if pip.no_editable:
             listed = [each._replace(link=Link(each.link.url)) if each.link else each for each in listed]
-        return tuple(each for each in sources.named(listed, python) if each.name not in inputs.excluded)
+        return tuple(
+            each for each in sources.reader.named(listed, python) if each.name not in inputs.excluded
+        )
 
     return Request(
         prepared(inputs.requirements),
@@ -129,14 +131,18 @@ def request_for(session: Session, inputs: Inputs, sources: Sources, python: Pyth
         excluded=frozenset(inputs.excluded),
         upgrade=frozenset([*map(canonicalize_name, pip.upgrade_packages), *(["*"] if pip.upgrade else [])]),
         no_deps=bool(pip.no_deps),
-        all_releases=frozenset(pip.all_releases),
-        only_final=frozenset(pip.only_final),
-        only_binary=frozenset(pip.only_binary),
-        no_binary=frozenset(pip.no_binary),
-        prefer_binary=bool(pip.prefer_binary),
+        files=FileFilter(
+            all_releases=frozenset(pip.all_releases),
+            only_final=frozenset(pip.only_final),
+            only_binary=frozenset(pip.only_binary),
+            no_binary=frozenset(pip.no_binary),
+            prefer_binary=bool(pip.prefer_binary),
+        ),
         require_hashes=True if pip.require_hashes else False if pip.no_require_hashes else None,
-        cpu_torch=pip.torch_backend == "cpu",
-        relax=session.options.relax,
-        allow_unsupported=session.options.allow_unsupported,
-        accepted=frozenset(map(canonicalize_name, session.options.accept)),
+        cpu_backend=pip.torch_backend == "cpu",
+        leeway=Leeway(
+            relax=session.options.relax,
+            allow_unsupported=session.options.allow_unsupported,
+            accepted=frozenset(map(canonicalize_name, session.options.accept)),
+        ),
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from archpin import registry
 from archpin.errors import FetchError
 from archpin.events import Event
 from archpin.index.client import DownloadHostError
@@ -13,7 +14,7 @@ from archpin.jobs.session import Session
 from archpin.planning.model import Package, Plan, Request
 from archpin.planning.planner import plan_for
 from archpin.planning.sources import Sources
-from archpin.stacks import rules
+from archpin.plugins import rules
 from archpin.target.machines import NO_GPU
 from archpin.wheels.reader import is_native
 
@@ -36,13 +37,13 @@ def plan(
 
 
 def despite_outage(sources: Sources, solve: Callable[[], list[Plan]]) -> list[Plan]:
-    """If no host serves the files that the PyTorch index lists, solve again as though the index were down."""
+    """If no host serves the files that a framework's index lists, solve again as though it were down."""
     try:
         plans = solve()
         for file in (package.file for plan in plans for package in plan.changes if package.file):
             sources.client.url_of(file)
     except DownloadHostError as error:
-        sources.give_up_on_torch_index(error)
+        sources.listings.give_up_on_download_host(error)
         return solve()
     return plans
 
@@ -62,16 +63,23 @@ def _plan(
 def _uses_gpu(package: Package, sources: Sources) -> bool:
     if package.is_gpu or not (package.file and is_native(package.file)):
         return package.is_gpu
-    facts = sources.facts(package) if sources.metadata(package).gpu_hint else None
-    return bool(facts and facts.is_cuda)
+    facts = (
+        sources.reader.facts(package, registry.vendor())
+        if sources.reader.metadata(package).gpu_hint
+        else None
+    )
+    return bool(facts and facts.uses_gpu)
 
 
-def lasting(plan: Plan) -> Plan:
+def require_complete(plan: Plan) -> Plan:
     """Refuse to write down a plan that an outage may have changed."""
     if plan.missed:
         hints = [
             "It may have a better build, so nothing was written.",
-            "Try again, or do without it: --torch-index off --jax-index off",
+            (
+                "Try again, or do without it: "
+                f"{' '.join(f'--{each.name}-index off' for each in registry.frameworks())}"
+            ),
         ]
         raise FetchError(plan.missed[0].message, hints)
     return plan

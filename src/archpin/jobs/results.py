@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from archpin.compat.toolkits import dotted
 from archpin.index.urls import public
+from archpin.model.numbers import dotted
 from archpin.secrets import redact
 
 if TYPE_CHECKING:
     from archpin.jobs.change import Outcome
-    from archpin.jobs.proof import Proof
+    from archpin.jobs.validation import Validation
     from archpin.planning.model import Package, Plan
 
 
@@ -118,7 +118,7 @@ def _planned(package: Package) -> PlannedPackage:
         package.installed is not None,
         verdict.status.name.lower() if verdict else None,
         verdict.reason if verdict else None,
-        dotted(facts.cuda) if facts and facts.cuda else None,
+        dotted(facts.runtime) if facts and facts.runtime else None,
         list(map(str, facts.targets)) if facts else [],
     )
 
@@ -143,12 +143,12 @@ def resolution(plan: Plan) -> Resolution:
     )
 
 
-def checkup(proof: Proof, environment: Path, outcome: Outcome | None = None) -> Checkup:
+def checkup(validation: Validation, environment: Path, outcome: Outcome | None = None) -> Checkup:
     found = Checkup(
-        proof.ok,
-        [Problem(*each[:4]) for each in proof.findings],
-        [Trial(*each) for each in proof.results],
-        proof.absent_gpus,
+        validation.ok,
+        [Problem(*each[:4]) for each in validation.findings],
+        [Trial(each.package, each.device, each.check, each.ok, each.detail) for each in validation.results],
+        validation.absent_gpus,
         environment=str(environment),
     )
     if outcome is None:
@@ -165,5 +165,5 @@ def checkup(proof: Proof, environment: Path, outcome: Outcome | None = None) -> 
 
 def installation(outcome: Outcome, environment: Path) -> Installation:
     return Installation(
-        **vars(resolution(outcome.plan)), **vars(checkup(outcome.proof, environment, outcome))
+        **vars(resolution(outcome.plan)), **vars(checkup(outcome.validation, environment, outcome))
     )

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from archpin.children import Children
+from archpin import registry
 from archpin.events import Event, Progress, silent
 from archpin.index.cache import Cache
 from archpin.index.client import Client
@@ -24,6 +24,7 @@ from archpin.secrets import redact
 from archpin.settings import pip, uv
 from archpin.settings.indexes import index_settings
 from archpin.settings.options import PipOptions, merge
+from archpin.subprocesses import Subprocesses
 from archpin.wheels.builds import Builder
 from archpin.wheels.catalog import Catalog
 
@@ -119,9 +120,10 @@ class Session(ExitStack):
         return cache
 
     def connect(self, inputs: Inputs | None = None, *, as_written: bool = False) -> Sources:
-        """With `as_written`, lines for the PyTorch index mean what they do to pip and uv."""
+        """With `as_written`, lines for a framework's index mean what they do to pip and uv."""
         layers, options = self._layers(inputs), self.options
-        settings = index_settings(layers, options.torch_index, options.jax_index, as_written=as_written)
+        given = {each.name: getattr(options, f"{each.name}_index", None) for each in registry.frameworks()}
+        settings = index_settings(layers, given, as_written=as_written)
         key = (settings, repr(merged := merge(layers)))
         if key not in self._sources:
             if settings.network not in self._clients:
@@ -131,8 +133,8 @@ class Session(ExitStack):
                 self.callback(self._clients[settings.network].close)
             client = self._clients[settings.network]
             finder = Finder(settings, client)
-            children = Children(self.targets.interpreter, finder, client, merged)
-            self._sources[key] = Sources(client, finder, Builder(children), self._catalog)
-            self.callback(children.close)
+            subprocesses = Subprocesses(self.targets.interpreter, finder, client, merged)
+            self._sources[key] = Sources(client, finder, Builder(subprocesses), self._catalog)
+            self.callback(subprocesses.close)
             self.callback(self._sources[key].background.close)
         return self._sources[key]

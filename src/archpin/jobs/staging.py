@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from archpin.apply.pinning import pin_all
 from archpin.environment import hiding
 from archpin.environment.installers import Installer, Pip, Uv, state_origin
 from archpin.environment.transaction import Staged, Transaction
@@ -13,6 +12,7 @@ from archpin.errors import FetchError, InstallError, UsageError
 from archpin.events import Event
 from archpin.index.pages import parse_version
 from archpin.jobs.session import Session
+from archpin.outputs.addresses import locate_all
 from archpin.planning.model import Plan
 from archpin.planning.sources import Sources
 from archpin.target.installed import Installed
@@ -37,28 +37,32 @@ def stage(
     session: Session, transaction: Transaction, plan: Plan, sources: Sources, *, show: bool = False
 ) -> Staged:
     """With `show`, the installer may draw its own progress on the terminal."""
-    children, folder = sources.children, transaction.stage()
+    subprocesses, folder = sources.subprocesses, transaction.stage()
     for package in (each for each in plan.changes if each.needs_build):
-        children.check_build(str(package), is_folder=bool(package.link and package.link.is_folder))
-        if not (package.link or children.options.allows_format(package.name, is_wheel=False)):
+        subprocesses.check_build(str(package), is_folder=bool(package.link and package.link.is_folder))
+        if not (package.link or subprocesses.options.allows_format(package.name, is_wheel=False)):
             raise UsageError(f"{package} would have to be built, and only-binary forbids that.")
-    installer: Installer = Uv(children, show)
+    installer: Installer = Uv(subprocesses, show)
     if session.options.installer == "pip":
         wheels = (each for each in plan.changes if not each.needs_build)
         installer = Pip(
-            children,
-            [each.name for each in wheels if parse_version(sources.metadata(each).version) != each.version],
+            subprocesses,
+            [
+                each.name
+                for each in wheels
+                if parse_version(sources.reader.metadata(each).version) != each.version
+            ],
         )
-    if pinned := pin_all(plan.changes, sources.client):
+    if located := locate_all(plan.changes, sources.client):
         session.progress(Event("step", f"Installing with {session.options.installer or 'uv'}"))
         try:
-            installer.install(pinned, folder)
+            installer.install(located, folder)
         except (InstallError, FetchError) as error:
             raise InstallError(error.message, [*error.hints, NOT_CHANGED]) from None
     staged = Staged(folder, transaction.interpreter)
     if missing := [package.name for package in plan.changes if package.name not in staged.packages]:
         raise InstallError(f"The installer left out {', '.join(missing)}.", [NOT_CHANGED])
-    for each in pinned:
+    for each in located:
         state_origin(staged.packages[each.package.name], each)
     return staged
 

@@ -7,19 +7,16 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from archpin.apply.record import Recorded
-from archpin.compat.hardware import Machine
+from archpin import registry
 from archpin.errors import DriverError, NoGpuError, UsageError
 from archpin.jobs.options import Options
+from archpin.model.hardware import Detection, Machine
+from archpin.outputs.record import Recorded
 from archpin.settings.options import PipOptions
 from archpin.target import interpreter, machines
 from archpin.target.interpreter import Interpreter
 from archpin.target.python import Python, platform_named, version_named
-
-if TYPE_CHECKING:
-    from archpin.target.nvml import Detection
 
 _NAME_ONE = (
     "For a GPU that is elsewhere, name it:  --gpu NAME, such as --gpu T4 --driver 535",
@@ -28,6 +25,8 @@ _NAME_ONE = (
 
 
 class Targets:
+    """Works out the interpreter and the machines, each when it is first needed."""
+
     def __init__(
         self,
         options: Options,
@@ -110,10 +109,8 @@ class Targets:
 
     @cached_property
     def detection(self) -> Detection | DriverError:
-        from archpin.target.nvml import detect
-
         try:
-            return detect()
+            return machines.detect()
         except DriverError as error:
             return error
 
@@ -147,8 +144,11 @@ class Targets:
         if self._ask and (answered := self._named(self._ask())):
             self.machines = answered
             return answered
-        hidden = " CUDA_VISIBLE_DEVICES hides those that are here." if self.detection.hidden else ""
-        raise NoGpuError(f"No NVIDIA GPU was found, and none was named.{hidden}", _NAME_ONE)
+        variable = self.detection.machine.driver.vendor.hiding_variable
+        hidden = f" {variable} hides those that are here." if self.detection.hidden else ""
+        raise NoGpuError(
+            f"No {registry.vendor_titles()} GPU was found, and none was named.{hidden}", _NAME_ONE
+        )
 
     def _named(self, *gpus: str) -> tuple[Machine, ...]:
         return machines.named(
@@ -163,7 +163,5 @@ class Targets:
 
     def _with_stated_driver(self, machine: Machine) -> Machine:
         if self._options.driver and machine.gpus:
-            return machine._replace(
-                driver=machines.stated_driver(self._options.driver, machine.driver.windows)
-            )
+            return machine._replace(driver=machines.stated_driver(self._options.driver, machine.driver))
         return machine

@@ -15,12 +15,12 @@ from archpin.environment.transaction import Transaction, is_unfinished
 from archpin.errors import ArchpinError, UsageError
 from archpin.jobs import staging
 from archpin.jobs.session import Session
+from archpin.planning.installed import InstalledPackages
 from archpin.planning.model import Request
-from archpin.planning.neighbours import Neighbours
 from archpin.planning.planner import plan_for
 from archpin.planning.sources import Sources
+from archpin.plugins.packages import Context
 from archpin.requirements.model import parse_wanted
-from archpin.stacks.base import Context
 from archpin.target.installed import Installed, installed_in
 from archpin.target.interpreter import Interpreter
 from archpin.target.machines import NO_GPU
@@ -62,8 +62,8 @@ def undo(session: Session, transaction: Transaction, change: Change, sources: So
     installed = installed_in(interpreter)
     newer = {name for name, each in installed.items() if each.fingerprint != summary.present.get(name)}
     _refuse_to_lose(summary, {name: installed[name] for name in newer})
-    neighbours = Neighbours(installed, interpreter.python, sources, Context(()))
-    names = summary.before.keys() - _still_wanted(session, summary.before, newer, neighbours)
+    present = InstalledPackages(installed, interpreter.python, sources, Context(()))
+    names = summary.before.keys() - _still_wanted(session, summary.before, newer, present)
     fetched = refetch.fetch(change, sources, interpreter.python, transaction.stage())
     incoming = {}
     for number, (path, owner) in enumerate(change.files):
@@ -72,7 +72,7 @@ def undo(session: Session, transaction: Transaction, change: Change, sources: So
             if not os.path.lexists(saved := fetched.get(number, change.saved(number))):
                 raise change.damaged()
             incoming[path] = ownership.relative(saved, interpreter.site)
-    for note in _broken(summary.before, newer - names, neighbours):
+    for note in _broken(summary.before, newer - names, present):
         session.note(note)
     transaction.undo(change.folder, names, incoming)
     return _undone({name: summary.before[name] for name in names}, installed)
@@ -87,17 +87,15 @@ def _refuse_to_lose(summary: Summary, newer: Mapping[str, Installed]) -> None:
 
 
 def _still_wanted(
-    session: Session, before: Mapping[str, str], newer: set[str], neighbours: Neighbours
+    session: Session, before: Mapping[str, str], newer: set[str], present: InstalledPackages
 ) -> set[str]:
     """The packages that the change added, and that have since been replaced or come to be needed."""
-    added = {name for name, version in before.items() if not version and name in neighbours.installed}
-    kept = {
-        name: "it was installed again since" for name in added & newer if neighbours.installed[name].local
-    }
+    added = {name for name, version in before.items() if not version and name in present.installed}
+    kept = {name: "it was installed again since" for name in added & newer if present.installed[name].local}
     pending = sorted(name for name in newer if not before.get(name))
     while pending:
         user = pending.pop()
-        for name in sorted(neighbours.may_need(user, added) - kept.keys()):
+        for name in sorted(present.may_need(user, added) - kept.keys()):
             kept[name] = f"{user} needs it"
             pending.append(name)
     for name, why in kept.items():
@@ -105,9 +103,9 @@ def _still_wanted(
     return set(kept)
 
 
-def _broken(before: Mapping[str, str], staying: set[str], neighbours: Neighbours) -> Iterator[str]:
+def _broken(before: Mapping[str, str], staying: set[str], present: InstalledPackages) -> Iterator[str]:
     for user in sorted(staying):
-        for need in neighbours.needs(user):
+        for need in present.needs(user):
             if before.get(need.name) and not need.specifier.contains(
                 Version(before[need.name]), prereleases=True
             ):
@@ -128,16 +126,16 @@ def undo_journal(session: Session, transaction: Transaction, journal: Journal) -
     ]
     try:
         earlier = (parse_wanted(line.removeprefix("-e "), editable=line.startswith("-e ")) for line in lines)
-        named = sources.named(earlier, interpreter.python)
+        named = sources.reader.named(earlier, interpreter.python)
         plan = plan_for(Request(named, (NO_GPU,), interpreter.python, no_deps=True, verbatim=True), sources)
     except ArchpinError as error:
         message = f"The versions from before the last change cannot be installed again. {error.message}"
         raise type(error)(message, [*error.hints, DISCARD_HINT]) from None
     staged = staging.stage(session, transaction, plan, sources)
-    neighbours = Neighbours(installed, interpreter.python, sources, Context(()))
+    present = InstalledPackages(installed, interpreter.python, sources, Context(()))
     outside = installed.keys() - journal.before.keys() if journal.finished else set()
     added = {name for name, line in journal.before.items() if not line}
-    added -= _still_wanted(session, journal.before, outside, neighbours)
+    added -= _still_wanted(session, journal.before, outside, present)
     transaction.undo(journal.path, [*staged.packages, *added], staged.files, journal.debris())
     return _undone(
         dict.fromkeys(added, "") | {each.name: str(each.version) for each in plan.changes}, installed

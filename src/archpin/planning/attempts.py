@@ -1,28 +1,30 @@
-"""Resolve a request, changing as little of it as it takes: nothing, then builds, then with --relax versions."""
+"""Resolve a request, changing as little of it as it takes: nothing, then builds, then versions."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
 from archpin import limits
-from archpin.compat import toolkits
 from archpin.errors import SearchLimitError
+from archpin.index.frameworks import FrameworkIndex
+from archpin.model.hardware import vendor_of
 from archpin.planning.candidates import Candidates
 from archpin.planning.conflicts import abandoned
+from archpin.planning.listings import public
 from archpin.planning.model import Plan, Rejection, Request
 from archpin.planning.repository import RUNTIME, IndexRepository
-from archpin.planning.sources import Sources, public
+from archpin.planning.sources import Sources
+from archpin.plugins import rules
+from archpin.plugins.packages import Context, chosen_version, label_in, rules_for, without_label
 from archpin.requirements.model import Wanted
 from archpin.resolver.blame import proof
 from archpin.resolver.model import ANY, Conflict, Need, TooManyRoundsError, UnsatisfiableError
 from archpin.resolver.search import resolve
-from archpin.stacks import jax, rules
-from archpin.stacks.base import Context, chosen_version, label_in, without_label
 
 
 class NoPlanError(Exception):
@@ -54,19 +56,27 @@ class _Variant(NamedTuple):
     near: dict[str, SpecifierSet]
 
 
-def context_for(request: Request, variant: str | None, *, as_typed: bool = True) -> Context:
-    labels = (label_in(wanted.specifier) for wanted in request.typed if wanted.name == "torch")
+def context_for(
+    request: Request, indexes: Sequence[FrameworkIndex] = (), *, as_typed: bool = True
+) -> Context:
+    labels = {
+        each.name: label_in(each.specifier)
+        for each in reversed(request.typed)
+        if rules.is_framework(each.name)
+    }
+    variants = [*((each.framework, each.variant) for each in indexes), *labels.items()]
     return Context(
-        request.seats,
+        request.devices,
         request.python.system,
-        request.allow_unsupported,
+        request.leeway.allow_unsupported,
         as_typed,
         tuple(wanted for wanted in request.typed if rules.is_gpu_name(wanted.name)),
         request.kept,
-        next(filter(None, labels), variant),
+        {name: variant for name, variant in variants if variant},
         request.no_deps,
-        request.cpu_torch,
+        request.cpu_backend,
         request.plain,
+        frozenset(each.framework for each in indexes if each.url),
     )
 
 
@@ -93,9 +103,9 @@ def _variants(request: Request, sources: Sources, failures: list[NoPlanError]) -
     yield [_Variant(request, True, {})]
     if request.locked:
         return
-    if sources.finder.settings.torch_ties or _has_build_choice(request, failures[0]):
+    if sources.finder.settings.framework_ties or _has_build_choice(request, failures[0]):
         yield [_Variant(each, False, {}) for each in _for_each_major(request)]
-    if request.relax:
+    if request.leeway.relax:
         refused = {each.release.name for failure in failures for each in failure.rejections}
         relaxed, near = _relaxed(request, refused)
         yield [_Variant(each, False, near) for each in _for_each_major(relaxed)]
@@ -103,7 +113,7 @@ def _variants(request: Request, sources: Sources, failures: list[NoPlanError]) -
 
 def _solve(variant: _Variant, sources: Sources, rounds: int) -> Plan:
     request = variant.request
-    context = context_for(request, sources.finder.settings.torch_variant, as_typed=variant.as_typed)
+    context = context_for(request, sources.finder.settings.frameworks, as_typed=variant.as_typed)
     repository = IndexRepository(
         sources, request, context, Candidates(sources, request, context, variant.near)
     )
@@ -149,7 +159,7 @@ def _merit(plan: Plan) -> Any:
         for package in plan.packages
         if package.name in kept
         and not request.upgrades(package.name)
-        and rules.stack_of(package.name).role(package.name) not in ("library", "tool")
+        and rules_for(package.name).role(package.name) not in ("library", "tool")
     )
     names = [*(need.name for need in plan.needs[""]), *filter(rules.is_framework, plan.by_name)]
     versions = [public(plan.by_name[name].version) for name in names if name in plan.by_name]
@@ -157,34 +167,32 @@ def _merit(plan: Plan) -> Any:
 
 
 def _has_build_choice(request: Request, failure: NoPlanError) -> bool:
-    return bool(request.seats) and (
-        any(map(jax.PROJECTS.fullmatch, failure.names))
-        or any(by and by.name == "jax" for step in failure.conflicts for _, by in step.demands)
-        or any(
-            label_in(chosen_version(each)) or rules.per_major_template(each.name) for each in request.typed
-        )
+    involved = failure.names | {by.name for step in failure.conflicts for _, by in step.demands if by}
+    return bool(request.devices) and (
+        any(rules_for(name).build_is_extra(rules_for(name).planned_through(name)) for name in involved)
+        or any(label_in(chosen_version(each)) or rules.edition_template(each.name) for each in request.typed)
     )
 
 
 def _for_each_major(request: Request) -> Iterator[Request]:
-    """A name such as cupy-cuda12x chooses a build, so correcting it takes another name."""
-    if not any(rules.per_major_template(wanted.name) for wanted in request.requirements):
+    """A name such as kernels-cu12 chooses a build, so correcting it takes another name."""
+    if not any(rules.edition_template(wanted.name) for wanted in request.requirements):
         yield request
         return
-    for major in range(toolkits.toolkits()[-1].cuda[0], 10, -1):
+    for major in vendor_of(request.devices).majors() or [0]:
         yield replace(request, requirements=tuple(_renamed(wanted, major) for wanted in request.requirements))
 
 
 def _renamed(wanted: Wanted, major: int) -> Wanted:
-    template = rules.per_major_template(wanted.name)
+    template = rules.edition_template(wanted.name)
     return wanted._replace(name=template.format(major)) if template and not wanted.link else wanted
 
 
 def _relaxed(request: Request, rejected: set[str]) -> tuple[Request, dict[str, SpecifierSet]]:
-    """Lift the version limits on GPU packages. Pins of what a framework brings along are dropped."""
+    """Lift the version limits on GPU packages. PinSet of what a framework brings along are dropped."""
     near: dict[str, SpecifierSet] = {}
     names = {wanted.name for wanted in request.requirements}
-    has_framework = bool(names & {"torch", "jax"} or rejected & {"torch", "jax"})
+    has_framework = any(map(rules.is_framework, names | rejected))
 
     def lift(listed: tuple[Wanted, ...]) -> tuple[Wanted, ...]:
         kept = []

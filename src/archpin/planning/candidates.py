@@ -11,19 +11,19 @@ from functools import partial
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from archpin.compat.rule import Status
 from archpin.index import urls
 from archpin.index.finder import variant_of
 from archpin.index.pages import File
+from archpin.model.verdicts import Status
 from archpin.planning.judging import Judge, Outcome, release_of
+from archpin.planning.listings import Listing, public
 from archpin.planning.model import Package, Rejection, Request
-from archpin.planning.sources import Listing, Sources, public
+from archpin.planning.sources import Sources
+from archpin.plugins import rules
+from archpin.plugins.packages import Context, rules_for
 from archpin.requirements.model import Link
 from archpin.resolver.model import Need, is_exact
 from archpin.secrets import write_back
-from archpin.settings.options import applies_to
-from archpin.stacks import jax, rules
-from archpin.stacks.base import Context, label_in
 from archpin.target.installed import Installed
 from archpin.wheels.reader import is_native
 
@@ -65,7 +65,7 @@ class Candidates:
     ) -> None:
         """`near` holds the version limits that --relax lifted, to stay close to."""
         self._sources, self._request, self._context, self._near = sources, request, context, near
-        self._judge = Judge(sources, request, context, lambda need: self.outcomes("torch", [need]))
+        self._judge = Judge(sources, request, context, lambda need: self.outcomes(need.name, [need]))
         self._fallbacks: dict[File | None, Package] = {}
         self._typed_prereleases = {each.name for each in request.typed if each.specifier.prereleases}
 
@@ -83,14 +83,21 @@ class Candidates:
         request = self._request
         versions = [request.installed[name].version] if name in request.installed else []
         if link := next((need.link for need in needs if need.link), None):
-            return [*versions, self._sources.linked(link).version]
+            return [*versions, self._sources.reader.linked(link).version]
         if name in request.locked:
             return [*versions, request.locked[name].version]
-        return versions if name in request.held else [*versions, *self._listing(name, needs)]
+        return (
+            versions
+            if name in request.held
+            else [
+                *versions,
+                *{file.version for files in self._listing(name, needs).values() for file in files},
+            ]
+        )
 
     def _listing(self, name: str, needs: Sequence[Need]) -> Listing:
-        return self._sources.listing(
-            name, self._request.python, jax_page=name == "jaxlib" and _names_build(name, needs)
+        return self._sources.listings.of(
+            name, self._request.python, build_named=rules_for(name).names_build(name, needs)
         )
 
     def _all(self, name: str, needs: Sequence[Need]) -> Iterator[Outcome]:
@@ -127,7 +134,7 @@ class Candidates:
         release. The last resort is a pure-Python wheel that was released beside such a build.
         """
         groups = self._files(name, needs)
-        ruled_out, has_runtime, stack = False, False, rules.stack_of(name)
+        ruled_out, has_runtime, own = False, False, rules_for(name)
         unknown: list[Package] = []
         pure: list[Package] = []
         while (files := next(groups, None)) is not None:
@@ -144,7 +151,7 @@ class Candidates:
                             groups = self._look_ahead(name, files[position + 1 :], groups)
                         yield outcome
                     elif outcome.verdict is None:
-                        if not (ruled_out or has_runtime) or stack.accepts_cpu_build(name):
+                        if not (ruled_out or has_runtime) or own.accepts_cpu_build(name):
                             yield outcome
                         elif not is_native(file) and any(map(is_native, files[:position])):
                             pure.append(
@@ -155,7 +162,7 @@ class Candidates:
                     elif outcome.verdict.status is Status.RUNS:
                         has_runtime = has_runtime or bool(outcome.majors and not rules.is_gpu_name(name))
                         yield outcome
-                    elif outcome.verdict.status is Status.UNKNOWN and (ruled_out or name == "torch"):
+                    elif outcome.verdict.status is Status.UNKNOWN and (ruled_out or own.must_show_code(name)):
                         unknown.append(outcome)
                     else:
                         jit.append(outcome)
@@ -174,26 +181,27 @@ class Candidates:
         """For each version in turn, its files, best first."""
         request = self._request
         specifiers = [need.specifier for need in needs if need.specifier]
-        build_named, listing = _names_build(name, needs), self._listing(name, needs)
+        build_named, listing = rules_for(name).names_build(name, needs), self._listing(name, needs)
         pinned = any(map(is_exact, specifiers))
-        final = applies_to(name, request.only_final, request.all_releases)
-        prereleases = not final and (request.allows_prereleases(name) or name in self._typed_prereleases)
-        tie = dict(self._sources.finder.settings.torch_ties).get(name)
-        nightly = "/nightly" in (self._sources.finder.settings.torch_index or "") or name.startswith("jax")
-        stack = rules.stack_of(name)
+        final = request.files.forbids_prereleases(name)
+        prereleases = not final and (
+            request.files.allows_prereleases(name) or name in self._typed_prereleases
+        )
+        tie = self._sources.finder.settings.framework_ties.get(name)
+        nightly = any(each.offers_dev_releases(name) for each in self._sources.finder.settings.frameworks)
+        own = rules_for(name)
 
         def usable(file: File) -> bool:
             return (
                 all(specifier.contains(file.version, prereleases=True) for specifier in specifiers)
                 and (pinned or not file.yanked)
-                # The stable PyTorch index holds a few stray nightlies.
-                and (pinned or nightly or not (file.vendor and file.version.is_devrelease))
+                and (pinned or nightly or not (file.from_framework and file.version.is_devrelease))
                 and request.python.accepts(file.requires_python)
-                and request.allows_format(name, file)
+                and request.files.allows_format(name, file)
                 and (name not in request.hashes or not file.sha256 or file.sha256 in request.hashes[name])
                 and (tie is None or self._honours(tie, file))
                 and not (final and file.version.is_prerelease)
-                and (build_named or request.plain or not stack.only_on_request(release_of(name, file)))
+                and (build_named or request.plain or not own.only_on_request(release_of(name, file)))
             )
 
         def groups(versions: Iterable[Version]) -> Iterator[list[File]]:
@@ -212,10 +220,10 @@ class Candidates:
             yield from groups(each for each in versions if each.is_prerelease)
 
     def _honours(self, variant: str, file: File) -> bool:
-        """For a package that is tied to the PyTorch index: that variant, or else another from there."""
+        """For a package that is tied to a framework's index: that variant, or else another from there."""
         if self._context.as_typed:
-            return file.vendor and (not variant or variant_of(file) in (variant, None))
-        return file.vendor or self._request.may_untie
+            return file.from_framework and (not variant or variant_of(file) in (variant, None))
+        return file.from_framework or self._request.leeway.may_untie
 
     def _kept(self, name: str) -> Version | None:
         version = None if self._request.upgrades(name) else self._context.kept.get(name)
@@ -225,14 +233,14 @@ class Candidates:
         self, name: str, listing: Mapping[Version, list[File]], kept: Version | None
     ) -> list[Version]:
         versions = list(listing)
-        if self._request.prefer_binary:
+        if self._request.files.prefer_binary:
             versions.sort(key=lambda version: not any(file.is_wheel for file in listing[version]))
         if (near := self._near.get(name)) is not None:
             versions = _nearest_first(versions, near)
         return sorted(versions, key=lambda version: version != kept) if kept else versions
 
     def _in_order(self, name: str, files: Iterable[File]) -> list[File]:
-        python, stack = self._request.python, rules.stack_of(name)
+        python, own = self._request.python, rules_for(name)
         kept = self._context.kept.get(name)
 
         def fit(file: File) -> tuple[bool, bool, int, int]:
@@ -259,18 +267,10 @@ class Candidates:
             by_label,
             key=lambda file: (
                 file.version != kept,
-                stack.preference(release_of(name, file), self._context),
-                file.vendor,
+                own.preference(release_of(name, file), self._context),
+                file.from_framework,
             ),
         )
-
-
-def _names_build(name: str, needs: Sequence[Need]) -> bool:
-    return (
-        jax.asks_for_cuda_jaxlib(needs)
-        if name == "jaxlib"
-        else any(label_in(need.specifier) for need in needs)
-    )
 
 
 def _may_concern(need: Need, rejection: Rejection) -> bool:

@@ -17,7 +17,7 @@ def _who(demand: Demand) -> str:
 
 def _built_for(demand: Demand) -> str:
     assert demand.by
-    return f"built for CUDA {' or '.join(map(str, sorted(demand.by.candidate.majors)))}"
+    return f"built for {demand.need.why} {' or '.join(map(str, sorted(demand.by.candidate.majors)))}"
 
 
 def _rules_itself_out(conflict: Conflict) -> Demand | None:
@@ -36,7 +36,7 @@ def demands_of(conflict: Conflict) -> Iterator[str]:
         builds = " and ".join(
             f"{each.by.candidate} is {_built_for(each)}" for each in conflict.demands if each.by
         )
-        yield f"{builds}, but an environment can hold only one CUDA major"
+        yield f"{builds}, but an environment can hold only one {conflict.demands[0].need.why} major"
     elif (own := _rules_itself_out(conflict)) and own.by:
         yield f"{own.by.candidate}: {own.need.why}"
     else:
@@ -61,7 +61,10 @@ def abandoned(choice: Choice[Package], conflict: Conflict) -> Rejection:
     elif conflict.tried:
         but = f"and then {_cause(conflict)}"
     elif limits:
-        but = f"of which nothing is left once {' and '.join(f'{_who(each)} {each.need.explained}' for each in limits)}"
+        but = (
+            "of which nothing is left once "
+            f"{' and '.join(f'{_who(each)} {each.need.explained}' for each in limits)}"
+        )
     else:
         but = "which cannot be had"
     return Rejection(release, "conflict", f"it needs {own.need.explained}, {but}", about=conflict.name)

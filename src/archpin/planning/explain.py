@@ -6,44 +6,47 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from archpin import registry
 from archpin.errors import ArchpinError, NothingFitsError
 from archpin.index import urls
 from archpin.index.settings import pypi
 from archpin.planning import rejections
-from archpin.planning.attempts import NoPlanError, solve
+from archpin.planning.attempts import NoPlanError, context_for, solve
 from archpin.planning.conflicts import demands_of, is_contradiction
 from archpin.planning.model import Request
 from archpin.planning.remedies import remedies
 from archpin.planning.repository import RUNTIME
 from archpin.planning.sources import Sources
+from archpin.plugins.packages import rules_for
 from archpin.requirements.model import Wanted
 from archpin.resolver.blame import smallest
 from archpin.resolver.model import Demand
-from archpin.stacks import torch
 
 _MOST_LINES = 6
 #: Bounds on the searches that narrow a failure down.
 _MOST_BLOCKERS, _ROUNDS = 8, 500
 
 
-def explain(stuck: NoPlanError, request: Request, sources: Sources) -> NothingFitsError:
-    blockers, narrowed = _blockers(stuck, request, sources)
+def explain(failed: NoPlanError, request: Request, sources: Sources) -> NothingFitsError:
+    blockers, narrowed = _blockers(failed, request, sources)
     subject = "This lock cannot run" if request.locked else f"Nothing fits {_few(blockers, ', ')}"
-    where = f" on {_few(request.machines, '; ')}," if request.seats else " on"
+    where = f" on {_few(request.machines, '; ')}," if request.devices else " on"
     lines = [f"  {line}" for line in obstacles(narrowed, request, sources)]
-    if working := list(remedies(stuck, request, sources)):
+    if working := list(remedies(failed, request, sources)):
         lines += ["What would work:", *(f"  {line}" for line in working)]
-    torch_refused = any(each.release.name in torch.FAMILY and each.kind == "gpu" for each in stuck.rejections)
-    if torch_refused and not request.locked and not sources.finder.settings.torch_index:
-        lines.append("The PyTorch index, which has more builds, was not used. See --torch-index.")
+    refused = {each.release.name for each in failed.rejections if each.kind == "gpu"}
+    context = context_for(request, sources.finder.settings.frameworks)
+    lines += [
+        line for each in registry.frameworks() if not request.locked for line in each.leads(refused, context)
+    ]
     return NothingFitsError(f"{subject}{where} {request.python}.", lines)
 
 
-def _blockers(stuck: NoPlanError, request: Request, sources: Sources) -> tuple[list[Wanted], NoPlanError]:
+def _blockers(failed: NoPlanError, request: Request, sources: Sources) -> tuple[list[Wanted], NoPlanError]:
     """The fewest requirements that cannot hold together, and why they cannot."""
-    names = {wanted.name for wanted in stuck.blamed}
+    names = {wanted.name for wanted in failed.blamed}
     blamed = [each for each in request.requirements if each.name in names] or list(request.requirements)
-    failures = [stuck]
+    failures = [failed]
 
     def fails(some: list[Wanted]) -> bool:
         with contextlib.suppress(ArchpinError):
@@ -57,8 +60,8 @@ def _blockers(stuck: NoPlanError, request: Request, sources: Sources) -> tuple[l
     return smallest(blamed, fails) if len(blamed) <= _MOST_BLOCKERS else blamed, failures[-1]
 
 
-def obstacles(stuck: NoPlanError, request: Request, sources: Sources) -> list[str]:
-    found = list(dict.fromkeys(_obstacles(stuck, request, sources)))
+def obstacles(failed: NoPlanError, request: Request, sources: Sources) -> list[str]:
+    found = list(dict.fromkeys(_obstacles(failed, request, sources)))
     return found[:_MOST_LINES] + [f"and {len(found) - _MOST_LINES} more"] * (len(found) > _MOST_LINES)
 
 
@@ -66,11 +69,11 @@ def _few(items: Sequence[object], separator: str) -> str:
     return separator.join([*dict.fromkeys(map(str, items[:4])), *(["..."] if items[4:] else [])])
 
 
-def _obstacles(stuck: NoPlanError, request: Request, sources: Sources) -> Iterator[str]:
+def _obstacles(failed: NoPlanError, request: Request, sources: Sources) -> Iterator[str]:
     """For each package that ran out of candidates, the first dead end: that of the best candidates."""
-    refusals = [each for each in stuck.rejections if each.kind != "unchecked"]
-    dead_ends = {each.name: each for each in reversed(stuck.conflicts) if is_contradiction(each)}
-    first = [each for each in stuck.conflicts if dead_ends.get(each.name) is each] or stuck.conflicts[:1]
+    refusals = [each for each in failed.rejections if each.kind != "unchecked"]
+    dead_ends = {each.name: each for each in reversed(failed.conflicts) if is_contradiction(each)}
+    first = [each for each in failed.conflicts if dead_ends.get(each.name) is each] or failed.conflicts[:1]
     # Where the runtime is the trouble, a GPU's objections to other builds are only its background.
     if RUNTIME in dead_ends:
         yield from demands_of(dead_ends[RUNTIME])
@@ -92,8 +95,12 @@ def _obstacles(stuck: NoPlanError, request: Request, sources: Sources) -> Iterat
 def _supply(name: str, causes: Sequence[Demand], request: Request, sources: Sources) -> Iterator[str]:
     """Why the indexes have nothing to offer, if that is the trouble."""
     settings, python = sources.finder.settings, request.python
-    if name == "jaxlib" and any(need.build for need, _ in causes) and not settings.jax_page:
-        yield "a CUDA jaxlib comes only from JAX's page, which was not used (see --jax-index)"
+    index, build_named = (
+        settings.index_of(name),
+        rules_for(name).names_build(name, [need for need, _ in causes]),
+    )
+    if note := index and index.missing_note(name, build_named=build_named):
+        yield note
         return
     files = sources.finder.files(name, lambda tags: True)
     if name in sources.finder.too_new:
@@ -117,7 +124,7 @@ def _supply(name: str, causes: Sequence[Demand], request: Request, sources: Sour
             yield f"no file of {name}{need.specifier} for this system has one of the given hashes"
         elif all(file.yanked for file in fitting):
             yield f"every release of {name}{need.specifier} has been yanked; only an exact pin takes one"
-        elif not any(request.allows_format(name, file) for file in fitting):
+        elif not any(request.files.allows_format(name, file) for file in fitting):
             yield f"--only-binary or --no-binary rules out every file of {name}{need.specifier}"
         else:
             continue

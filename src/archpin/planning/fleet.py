@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from archpin.compat.hardware import Machine, alike
+from archpin.model.hardware import Machine, alike
 from archpin.planning.attempts import NoPlanError, solve
 from archpin.planning.model import Plan, Request
 from archpin.planning.planner import finish, plan_for

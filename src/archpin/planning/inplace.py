@@ -8,18 +8,22 @@ from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
+from archpin import registry
 from archpin.errors import InstallError, SearchLimitError
+from archpin.model.hardware import vendor_of
 from archpin.planning import upgrades
 from archpin.planning.attempts import NoPlanError, context_for, solve
+from archpin.planning.installed import InstalledPackages, twins
+from archpin.planning.listings import public
 from archpin.planning.model import Plan, Request
-from archpin.planning.neighbours import Neighbours, twins
 from archpin.planning.notes import corrections
 from archpin.planning.planner import failure, finish
 from archpin.planning.removals import removals
-from archpin.planning.sources import Sources, public
+from archpin.planning.sources import Sources
+from archpin.plugins import rules
+from archpin.plugins.packages import framework_of, rules_for
 from archpin.requirements.model import Wanted
 from archpin.resolver.model import Need
-from archpin.stacks import rules, torch
 from archpin.target.installed import Installed
 
 _PASSES = 6
@@ -44,36 +48,41 @@ def plan_in_place(
         preferred={name: everything[name].version for name in suspect & everything.keys()}
         | dict(request.preferred),
     )
-    neighbours = Neighbours(everything, request.python, sources, context_for(request, None))
+    present = InstalledPackages(everything, request.python, sources, context_for(request))
     plan = _first(request, sources, advice)
     if not request.no_deps:
-        plan = _accommodate(_without_clashes(plan, neighbours, sources), neighbours, sources)
-    remove, clashes = removals(plan, neighbours)
+        plan = _accommodate(_without_clashes(plan, present, sources), present, sources)
+    remove, clashes = removals(plan, present)
     notes = [
         *plan.notes,
-        *_casualties(plan, neighbours, remove),
+        *_casualties(plan, present, remove),
         *(f"{clash}. Both stay installed, and the first may stop working." for clash in clashes),
-        *_hidden(plan, neighbours),
-        *upgrades.held_back(plan, neighbours, sources),
+        *_hidden(plan, present),
+        *upgrades.held_back(plan, present, sources),
     ]
     plan = replace(plan, request=replace(request, installed=everything), notes=tuple(notes), remove=remove)
     return finish(plan, sources)
 
 
+def _frameworks_to_keep(request: Request) -> list[Wanted]:
+    """A companion for the framework that is there, rather than a new framework for the newest companion."""
+    names = (each.name for each in request.requirements if not rules.is_framework(each.name))
+    owners = (each for each in map(framework_of, names) if each and each.lends_runtime)
+    there = dict.fromkeys(each.name for each in owners if each.name in request.installed)
+    versions = [Wanted(name, SpecifierSet(f"=={request.installed[name].version.public}")) for name in there]
+    return [] if request.upgrade or request.locked else versions
+
+
 def _first(request: Request, sources: Sources, advice: Callable[[Installed], str]) -> Plan:
-    present = request.installed.get("torch")
-    names = {wanted.name for wanted in request.requirements}
-    if present and not request.upgrade and not request.locked and names & set(torch.FAMILY) - {"torch"}:
-        # A companion for the torch that is there, rather than a new torch for the newest companion.
-        same = Wanted("torch", SpecifierSet(f"=={present.version.public}"))
+    if same := _frameworks_to_keep(request):
         with contextlib.suppress(NoPlanError):
-            plan = solve(replace(request, constraints=(*request.constraints, same), relax=False), sources)
-            return replace(plan, request=request)
+            limited = replace(request, constraints=(*request.constraints, *same)).with_leeway(relax=False)
+            return replace(solve(limited, sources), request=request)
     try:
         return solve(request, sources)
-    except NoPlanError as stuck:
-        error = failure(stuck, request, sources)
-        blocking = [request.installed[name] for name in sorted(request.held & stuck.names)]
+    except NoPlanError as failed:
+        error = failure(failed, request, sources)
+        blocking = [request.installed[name] for name in sorted(request.held & failed.names)]
     hints = [*error.hints, *(f"Fix: {fix}" for fix in dict.fromkeys(map(advice, blocking)))]
     if hiding := next((each for each in blocking if each.hides), None):
         raise InstallError(
@@ -82,9 +91,9 @@ def _first(request: Request, sources: Sources, advice: Callable[[Installed], str
     raise type(error)(error.message, hints)
 
 
-def _without_clashes(plan: Plan, neighbours: Neighbours, sources: Sources) -> Plan:
-    """Stay with the CUDA major of a package that must stay, if the plan would overwrite its files."""
-    request, clashes = plan.request, removals(plan, neighbours).clashes
+def _without_clashes(plan: Plan, present: InstalledPackages, sources: Sources) -> Plan:
+    """Stay with the runtime major of a package that must stay, if the plan would overwrite its files."""
+    request, clashes = plan.request, removals(plan, present).clashes
     if not clashes:
         return plan
 
@@ -94,13 +103,13 @@ def _without_clashes(plan: Plan, neighbours: Neighbours, sources: Sources) -> Pl
     kept = (*request.requirements, *(Wanted(clash.name) for clash in clashes))
     with contextlib.suppress(NoPlanError, SearchLimitError):
         other = solve(replace(request, requirements=kept), sources, _ROUNDS)
-        if not removals(other, neighbours).clashes and len(corrected(other)) <= len(corrected(plan)):
-            notes = (f"{clash}. So the plan stays with its CUDA major." for clash in clashes)
+        if not removals(other, present).clashes and len(corrected(other)) <= len(corrected(plan)):
+            notes = (f"{clash}. So the plan stays with its {_runtime(plan)} major." for clash in clashes)
             return replace(other, notes=(*other.notes, *notes))
     return plan
 
 
-def _accommodate(plan: Plan, neighbours: Neighbours, sources: Sources) -> Plan:
+def _accommodate(plan: Plan, present: InstalledPackages, sources: Sources) -> Plan:
     """GPU packages move with what they are tied to. Others set limits, and move only if they must."""
     first = plan
     movers: dict[str, None] = {}
@@ -108,13 +117,13 @@ def _accommodate(plan: Plan, neighbours: Neighbours, sources: Sources) -> Plan:
     for _ in range(_PASSES):
         fresh = [
             (name, need)
-            for name, need in neighbours.disturbed(plan, removals(plan, neighbours).names)
+            for name, need in present.disturbed(plan, removals(plan, present).names)
             if name not in movers and need not in limits.get(name, ())
         ]
         if not fresh:
             break
         for name, need in sorted(fresh, key=lambda each: each[0]):
-            if need is None or neighbours.package(name).majors or rules.is_gpu_name(name):
+            if need is None or present.package(name).majors or rules.is_gpu_name(name):
                 movers[name] = None
             else:
                 limits.setdefault(name, []).append(need)
@@ -132,7 +141,7 @@ def _is_foreign(name: str, request: Request, sources: Sources) -> bool:
     """If no index has the installed version, what they have under that name may be another project."""
     if name in request.held or name not in request.installed or rules.is_gpu_name(name):
         return False
-    return public(request.installed[name].version) not in sources.listing(name, request.python)
+    return public(request.installed[name].version) not in sources.listings.of(name, request.python)
 
 
 def _attempts(first: Plan, movers: list[str], limits: dict[str, list[Need]]) -> Iterator[Request]:
@@ -140,7 +149,9 @@ def _attempts(first: Plan, movers: list[str], limits: dict[str, list[Need]]) -> 
     request = first.request
 
     def variant(moving: Iterable[str], limiting: Iterable[str], fixed: tuple[Wanted, ...] = ()) -> Request:
-        roots = dict.fromkeys("jax" if name.startswith("jax-cuda") else name for name in moving)
+        roots = dict.fromkeys(
+            rules_for(name).planned_through(name) if rules.is_brought_along(name) else name for name in moving
+        )
         bounds = (Wanted(need.name, need.specifier) for name in limiting for need in limits[name])
         return replace(
             request,
@@ -166,22 +177,26 @@ def _attempts(first: Plan, movers: list[str], limits: dict[str, list[Need]]) -> 
     for name in names[:8] if len(names) > 1 else ():
         yield variant([each for each in movers if each != name], limits.keys() - {name})
     yield variant(movers, ())
-    yield variant([name for name in movers if name in torch.COMPANIONS], ())
+    yield variant(
+        [name for name in movers if any(name in each.companions for each in registry.frameworks())], ()
+    )
 
 
-def _casualties(plan: Plan, neighbours: Neighbours, leaving: Collection[str]) -> Iterator[str]:
-    for name, need in sorted(neighbours.disturbed(plan, leaving), key=lambda each: each[0]):
-        why = f"it needs {need}" if need else "it is built for another CUDA major"
+def _casualties(plan: Plan, present: InstalledPackages, leaving: Collection[str]) -> Iterator[str]:
+    for name, need in sorted(present.disturbed(plan, leaving), key=lambda each: each[0]):
+        why = f"it needs {need}" if need else f"it is built for another {_runtime(plan)} major"
         stays = (
-            f"It {neighbours.installed[name].standing}, and stays"
-            if name in plan.request.held
-            else "It stays"
+            f"It {present.installed[name].standing}, and stays" if name in plan.request.held else "It stays"
         )
-        yield f"{neighbours.package(name)} cannot be kept working: {why}. {stays} installed."
+        yield f"{present.package(name)} cannot be kept working: {why}. {stays} installed."
 
 
-def _hidden(plan: Plan, neighbours: Neighbours) -> Iterator[str]:
+def _runtime(plan: Plan) -> str:
+    return vendor_of(plan.request.devices).runtime_title
+
+
+def _hidden(plan: Plan, present: InstalledPackages) -> Iterator[str]:
     for package in plan.changes:
-        if (hidden := neighbours.installed.get(package.name)) and not hidden.local and not hidden.hides:
+        if (hidden := present.installed.get(package.name)) and not hidden.local and not hidden.hides:
             where = f"{package.name} {hidden.version} in {hidden.info.parent}"
             yield f"{where} belongs to the system and is left alone. The new copy hides it."

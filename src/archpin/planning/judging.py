@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from archpin.compat.rule import Status, Verdict
+from archpin import registry
+from archpin.index import urls
 from archpin.index.finder import variant_of
 from archpin.index.pages import File, parse_version
+from archpin.model.verdicts import Status, Verdict
 from archpin.planning.model import Package, Rejection, Request
-from archpin.planning.sources import Sources, dependency
+from archpin.planning.reader import dependency
+from archpin.planning.sources import Sources
+from archpin.plugins import rules
+from archpin.plugins.packages import Context, Release, rules_for
 from archpin.requirements.model import Link
 from archpin.resolver.model import Need
-from archpin.stacks import rules
-from archpin.stacks.base import Context, Release
 from archpin.target.installed import Installed
 from archpin.tasks import Once
 from archpin.wheels.reader import is_native
@@ -33,12 +36,12 @@ class Judge:
         sources: Sources,
         request: Request,
         context: Context,
-        torches: Callable[[Need], Iterator[Outcome]],
+        outcomes: Callable[[Need], Iterator[Outcome]],
     ) -> None:
-        """`torches` gives the outcomes for a need on torch."""
-        free = request.no_deps or request.overrides or request.excluded or request.accepted
-        self._torches = torches if context.seats and not free else None
-        self._accepted = request.accepted
+        """`outcomes` gives the outcomes for a need on a framework."""
+        free = request.no_deps or request.overrides or request.excluded or request.leeway.accepted
+        self._outcomes = outcomes if context.devices and not free else None
+        self._accepted = request.leeway.accepted
         self._sources, self._python, self._context = sources, request.python, context
         self.file: Once[tuple[str, File], list[Outcome]] = Once(
             lambda key: self.package(Package(release_of(*key), key[1]))
@@ -46,61 +49,63 @@ class Judge:
         self.installed: Once[Installed, list[Outcome]] = Once(
             lambda each: self.package(Package.on_disk(each))
         )
-        self.link: Once[Link, list[Outcome]] = Once(lambda link: self.package(sources.linked(link)))
+        self.link: Once[Link, list[Outcome]] = Once(lambda link: self.package(sources.reader.linked(link)))
 
     def package(self, package: Package) -> list[Outcome]:
         """One outcome for each build that it can stand for. What needs no read is checked first."""
         release, context = package.release, self._context
         accepted = release.name in self._accepted
-        if not (context.allow_unsupported or accepted) and (why := rules.floor(release, context.seats)):
+        if not (context.allow_unsupported or accepted) and (why := rules.floor(release, context.devices)):
             return [Rejection(release, "floor", why)]
         if rejection := self._refusal(release, rules.judge(release, None, context)) or self._unusable(
             package
         ):
             return [rejection]
-        stack = rules.stack_of(release.name)
+        own = rules_for(release.name)
         facts = None
         if rules.reads(release, context) and not _is_sdist(package):
-            torch = self._torch_need(package)
-            if torch and (rejection := self._without_framework(package, torch)):
+            framework = self._framework_need(package)
+            if framework and (rejection := self._without_framework(package, framework)):
                 return [rejection]
-            facts = self._sources.facts(package)
-            if facts and torch and facts.code:
-                facts = facts._replace(linked=True)  # An extension shares torch's CUDA runtime.
+            facts = self._sources.reader.facts(package, context.vendor)
+            if facts and framework and facts.code:
+                facts = facts._replace(linked=True)  # An extension shares its framework's runtime.
         outcomes: list[Outcome] = []
-        for build in stack.builds(release, facts, context):
+        for build in own.builds(release, facts, context):
             built = release._replace(build=build)
-            if not _is_sdist(package) and stack.extras(built, self._sources.metadata(package)) is None:
+            if not _is_sdist(package) and own.extras(built, self._sources.reader.metadata(package)) is None:
                 continue
             verdict = rules.judge(built, facts, context)
             outcomes.append(
                 self._refusal(built, verdict) or replace(package, release=built, facts=facts, verdict=verdict)
             )
-        return outcomes or [Rejection(release, "gpu", "it has no CUDA extra")]
+        return outcomes or [Rejection(release, "gpu", f"it has no {context.vendor.runtime_title} extra")]
 
-    def _torch_need(self, package: Package) -> Need | None:
-        lines = (line for line in self._sources.metadata(package).requires if line.startswith("torch"))
-        stated = (each for each in map(dependency, lines) if each and each.name == "torch" and not each.link)
+    def _framework_need(self, package: Package) -> Need | None:
+        """What it requires of a framework whose runtime it would share."""
+        names = tuple(each.name for each in registry.frameworks() if each.lends_runtime)
+        lines = (line for line in self._sources.reader.metadata(package).requires if line.startswith(names))
+        stated = (each for each in map(dependency, lines) if each and each.name in names and not each.link)
         return next(
-            (Need("torch", each.specifier) for each in stated if self._python.applies(each.marker)), None
+            (Need(each.name, each.specifier) for each in stated if self._python.applies(each.marker)), None
         )
 
-    def _without_framework(self, package: Package, torch: Need) -> Rejection | None:
-        """A wheel that is tied to a torch which cannot run is not worth a read."""
-        tied = any(each.operator in ("==", "~=") for each in torch.specifier)
+    def _without_framework(self, package: Package, framework: Need) -> Rejection | None:
+        """A wheel that is tied to a framework which cannot run is in no plan, and not worth a read."""
+        tied = any(each.operator in ("==", "~=") for each in framework.specifier)
         if (
-            not (self._torches and tied and package.file and is_native(package.file))
-            or package.name == "torch"
+            not (self._outcomes and tied and package.file and is_native(package.file))
+            or package.name == framework.name
         ):
             return None
         outcomes = []
-        for outcome in self._torches(torch):
+        for outcome in self._outcomes(framework):
             if isinstance(outcome, Package):
                 return None
             if outcome.kind == "gpu":
                 outcomes.append(outcome)
         return (
-            Rejection(package.release, "gpu", f"its torch cannot run: {outcomes[0].reason}")
+            Rejection(package.release, "gpu", f"its {framework.name} cannot run: {outcomes[0].reason}")
             if outcomes
             else None
         )
@@ -114,7 +119,7 @@ class Judge:
             return Rejection(
                 release, "python", f"{package.file.filename} is not for {python} on {python.platform}"
             )
-        metadata = self._sources.metadata(package)
+        metadata = self._sources.reader.metadata(package)
         if package.installed:
             return None
         if not python.accepts(metadata.requires_python):
@@ -122,19 +127,20 @@ class Judge:
         stated = parse_version(metadata.version)
         if stated is None or stated.public != release.version.public:
             return Rejection(release, "other", f"its metadata says that it is version {metadata.version}")
-        if (
-            "musllinux" in python.platform
-            and package.file
-            and package.file.vendor
-            and "-linux_" in package.file.filename
-        ):
+        if "musllinux" in python.platform and _is_published_for_glibc(package):
             return Rejection(release, "other", "it is built for glibc, not musl")
         return None
 
     def _refusal(self, release: Release, verdict: Verdict | None) -> Rejection | None:
         if verdict is None or verdict.status is not Status.CANNOT or release.name in self._accepted:
             return None
-        return Rejection(release, "gpu", verdict.reason, verdict.evidence)
+        return Rejection(release, "gpu", verdict.reason, verdict.evidence, code=verdict.code)
+
+
+def _is_published_for_glibc(package: Package) -> bool:
+    """A bare `linux` tag promises nothing. From an index it means glibc; a user's own wheel may be either."""
+    file = package.file
+    return bool(file and "-linux_" in file.filename and not package.link and not urls.local_path(file.url))
 
 
 def _is_sdist(package: Package) -> bool:

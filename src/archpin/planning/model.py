@@ -5,24 +5,60 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from packaging.version import Version
 
-from archpin.compat import toolkits
-from archpin.compat.builds import Build
-from archpin.compat.hardware import Machine, Seat, seats
-from archpin.compat.rule import Verdict
 from archpin.errors import FetchError
 from archpin.index.pages import File
+from archpin.model.builds import Build
+from archpin.model.facts import Facts
+from archpin.model.hardware import Device, Machine, devices
+from archpin.model.verdicts import Reason, Verdict
+from archpin.plugins import rules
+from archpin.plugins.packages import Release, rules_for
 from archpin.requirements.model import Link, Wanted
 from archpin.resolver.model import Need
 from archpin.settings.options import applies_to
-from archpin.stacks import rules
-from archpin.stacks.base import Release
 from archpin.target.installed import Installed
 from archpin.target.python import Python
-from archpin.wheels.facts import Facts
+
+
+@dataclass(frozen=True)
+class FileFilter:
+    """pip's options on which kinds of file count. Each set has names, or ":all:"."""
+
+    #: Those for which pre-releases count as any other, and those for which they never do.
+    all_releases: frozenset[str] = frozenset()
+    only_final: frozenset[str] = frozenset()
+    only_binary: frozenset[str] = frozenset()
+    no_binary: frozenset[str] = frozenset()
+    prefer_binary: bool = False
+
+    def allows_format(self, name: str, file: File) -> bool:
+        """Whether --only-binary and --no-binary let this file in."""
+        banned, other = (
+            (self.no_binary, self.only_binary) if file.is_wheel else (self.only_binary, self.no_binary)
+        )
+        return not applies_to(name, banned, other)
+
+    def allows_prereleases(self, name: str) -> bool:
+        return applies_to(name, self.all_releases, self.only_final)
+
+    def forbids_prereleases(self, name: str) -> bool:
+        return applies_to(name, self.only_final, self.all_releases)
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """What the user lets archpin change or overlook."""
+
+    relax: bool = False
+    allow_unsupported: bool = False
+    #: Packages that are taken whatever their verdict.
+    accepted: frozenset[str] = frozenset()
+    #: Whether a tie to a framework's index may be dropped, as when the file that holds it is being rewritten.
+    may_untie: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,28 +84,17 @@ class Request:
     verbatim: bool = False
     #: Packages that are left out, whatever requires them.
     excluded: frozenset[str] = frozenset()
-    #: The names, or ":all:", for which pre-releases count as any other, and those for which they never do.
-    all_releases: frozenset[str] = frozenset()
-    only_final: frozenset[str] = frozenset()
-    only_binary: frozenset[str] = frozenset()
-    no_binary: frozenset[str] = frozenset()
-    prefer_binary: bool = False
+    files: FileFilter = field(default_factory=FileFilter)
     #: None leaves it to whether any requirement has a hash.
     require_hashes: bool | None = None
-    cpu_torch: bool = False
-    #: Whether a tie to the PyTorch index may be dropped, as it may when the file that holds it is being
-    #: rewritten.
-    may_untie: bool = False
+    cpu_backend: bool = False
     #: Whether to choose as pip and uv do, with no thought for builds.
     plain: bool = False
-    relax: bool = False
-    allow_unsupported: bool = False
-    #: Packages that are taken whatever their verdict.
-    accepted: frozenset[str] = frozenset()
+    leeway: Leeway = field(default_factory=Leeway)
 
     @cached_property
-    def seats(self) -> tuple[Seat, ...]:
-        return seats(self.machines)
+    def devices(self) -> tuple[Device, ...]:
+        return devices(self.machines)
 
     @property
     def typed(self) -> tuple[Wanted, ...]:
@@ -86,15 +111,8 @@ class Request:
         """The hashes that the user allows, for each package that has any."""
         return {each.name: each.hashes for each in (*self.constraints, *self.requirements) if each.hashes}
 
-    def allows_format(self, name: str, file: File) -> bool:
-        """Whether --only-binary and --no-binary let this file in."""
-        banned, other = (
-            (self.no_binary, self.only_binary) if file.is_wheel else (self.only_binary, self.no_binary)
-        )
-        return not applies_to(name, banned, other)
-
-    def allows_prereleases(self, name: str) -> bool:
-        return applies_to(name, self.all_releases, self.only_final)
+    def with_leeway(self, **changes: Any) -> Request:
+        return replace(self, leeway=replace(self.leeway, **changes))
 
     def preferring(self, versions: Mapping[str, Version]) -> Request:
         kept = {name: version for name, version in versions.items() if not self.upgrades(name)}
@@ -134,7 +152,7 @@ class Package:
 
     @cached_property
     def build(self) -> Build:
-        return rules.stack_of(self.name).properties(self.release)
+        return rules_for(self.name).properties(self.release)
 
     @cached_property
     def majors(self) -> frozenset[int]:
@@ -163,6 +181,7 @@ class Rejection(NamedTuple):
     evidence: str = ""
     #: For a conflict, the package that it is over.
     about: str = ""
+    code: Reason = Reason.OTHER
 
 
 @dataclass(frozen=True)
@@ -175,7 +194,7 @@ class Plan:
     needs: Mapping[str, tuple[Need, ...]]
     rejected: tuple[Rejection, ...] = ()
     notes: tuple[str, ...] = ()
-    #: Failures of the PyTorch or JAX index that may have changed the answer.
+    #: Failures of a framework's index that may have changed the answer.
     missed: tuple[FetchError, ...] = ()
     #: The installed packages that are no longer needed once it is installed.
     remove: tuple[str, ...] = ()
@@ -185,9 +204,9 @@ class Plan:
         return {package.name: package for package in self.packages}
 
     def other_edition(self, name: str) -> Package | None:
-        """The planned package that is `name` for another CUDA major."""
-        template = rules.per_major_template(name)
-        editions = (each for each in self.packages if rules.per_major_template(each.name) == template)
+        """The planned package that is `name` for another runtime major."""
+        template = rules.edition_template(name)
+        editions = (each for each in self.packages if rules.edition_template(each.name) == template)
         return next(editions, None) if template else None
 
     @property
@@ -214,9 +233,5 @@ class Plan:
         ]
         if not needs:
             return None
-        known = toolkits.generations()
-        first = min(
-            known[seat.gpu.capability].first if seat.gpu.capability in known else ()
-            for seat in self.request.seats
-        )
-        return toolkits.lowest_driver(max([*needs, first]), windows=self.request.python.system == "win32")
+        gpus, windows = [each.gpu for each in self.request.devices], self.request.python.system == "win32"
+        return gpus[0].vendor.lowest_driver(max(needs), gpus, windows=windows)

@@ -5,29 +5,31 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from archpin.compat.rule import Status
+from archpin import registry
 from archpin.errors import FetchError, NothingFitsError, UsageError
+from archpin.model.verdicts import Status
 from archpin.planning import rejections
 from archpin.planning.attempts import NoPlanError, context_for, solve
 from archpin.planning.explain import explain
 from archpin.planning.model import Plan, Request
 from archpin.planning.notes import notes_on
 from archpin.planning.sources import Sources
-from archpin.stacks import rules, torch
+from archpin.plugins import rules
+from archpin.plugins.packages import rules_for
 
 
 def plan_for(request: Request, sources: Sources) -> Plan:
     try:
         return finish(solve(request, sources), sources)
-    except NoPlanError as stuck:
-        raise failure(stuck, request, sources) from None
+    except NoPlanError as failed:
+        raise failure(failed, request, sources) from None
 
 
-def failure(stuck: NoPlanError, request: Request, sources: Sources) -> NothingFitsError | FetchError:
+def failure(failed: NoPlanError, request: Request, sources: Sources) -> NothingFitsError | FetchError:
     outage = next(
-        (error for name, error in list(sources.finder.outages.items()) if name in stuck.names), None
+        (error for name, error in list(sources.finder.outages.items()) if name in failed.names), None
     )
-    explained = explain(stuck, request, sources)
+    explained = explain(failed, request, sources)
     if outage is None:
         return explained
     return FetchError(
@@ -38,44 +40,51 @@ def failure(stuck: NoPlanError, request: Request, sources: Sources) -> NothingFi
 def finish(plan: Plan, sources: Sources) -> Plan:
     """Check the hashes that the user gave, and add the notes."""
     _check_hashes(plan, sources)
-    _check_locked_jax(plan)
+    _check_lock(plan)
     settings = sources.finder.settings
     plan = replace(plan, rejected=tuple(rejections.relevant(plan)))
     missed = tuple({error.message: error for error in _missed(plan, sources)}.values())
-    notes = [*plan.notes, *notes_on(plan, context_for(plan.request, settings.torch_variant))]
+    notes = [*plan.notes, *notes_on(plan, context_for(plan.request, settings.frameworks))]
     notes += [f"{error.message} A newer or better build may be there." for error in missed]
-    if settings.private and any(each.release.name == "torch" for each in plan.rejected):
-        notes.append(
-            "You have an index of your own, so the PyTorch index was not used. --torch-index URL turns it on."
+    notes += [
+        (
+            f"You have an index of your own, so {each.title} was not "
+            f"used. --{each.framework}-index URL turns it on."
         )
+        for each in settings.frameworks
+        if each.left_out
+        and any(rejection.release.name == each.framework for rejection in plan.rejected)
+        and not rules_for(each.framework).build_is_extra(each.framework)
+    ]
     return replace(plan, notes=tuple(dict.fromkeys(notes)), missed=missed)
 
 
 def _missed(plan: Plan, sources: Sources) -> Iterator[FetchError]:
-    """A vendor's index cannot improve on the newest version, in the default index's native build."""
+    """A framework's index cannot improve on the newest version, in the default index's native build."""
     passed_over = {each.release.name for each in plan.rejected}
-    wanted_torch = sources.finder.settings.torch_variant if plan.request.seats else "cpu"
     for name, error in list(sources.finder.outages.items()):
-        package = plan.by_name.get(name)
+        package, own = plan.by_name.get(name), rules_for(name)
         if package is None or (package.installed and not plan.request.upgrades(name)):
             continue
+        index = sources.finder.settings.index_of(name)
+        variant = (index and index.variant) if plan.request.devices else "cpu"
+        has_variants = rules.is_framework(name) and not own.build_is_extra(name)
         if (
-            (name if name in torch.FAMILY else "jax") in passed_over
+            own.planned_through(name) in passed_over
             or (package.verdict and package.verdict.status is not Status.RUNS)
-            or (name == "torch" and wanted_torch not in (None, package.release.build))
+            or (has_variants and variant not in (None, package.release.build))
         ):
             yield error
 
 
-def _check_locked_jax(plan: Plan) -> None:
-    """In a lock no extra is left to say whether jax has its CUDA half."""
-    request, jax = plan.request, plan.by_name.get("jax")
-    if not (request.locked and request.seats and jax):
-        return
-    has_cuda = any(package.majors for package in plan.packages if package.name.startswith("jax"))
-    if why := rules.ceiling(jax.release, request.seats) if has_cuda else "the lock has no CUDA plugin for it":
-        hint = "Lock again with archpin for this GPU, or pass --gpu none to run on the CPU."
-        raise NothingFitsError(f"This lock cannot run on {request.machines[0]}.", [f"  {jax}: {why}", hint])
+def _check_lock(plan: Plan) -> None:
+    request = plan.request
+    for framework in registry.frameworks() if request.locked and request.devices else ():
+        if (package := plan.by_name.get(framework.name)) and (why := framework.check_lock(plan)):
+            hint = "Lock again with archpin for this GPU, or pass --gpu none to run on the CPU."
+            raise NothingFitsError(
+                f"This lock cannot run on {request.machines[0]}.", [f"  {package}: {why}", hint]
+            )
 
 
 def _check_hashes(plan: Plan, sources: Sources) -> None:

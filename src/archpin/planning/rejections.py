@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from packaging.specifiers import SpecifierSet
 
+from archpin.model.verdicts import Reason
+from archpin.planning.listings import public
 from archpin.planning.model import Plan, Rejection
-from archpin.planning.sources import public
-from archpin.stacks.base import without_label
-from archpin.stacks.torch import CPU_BUILD
+from archpin.plugins.packages import without_label
 
 
 def relevant(plan: Plan) -> list[Rejection]:
@@ -27,7 +27,7 @@ def _matters(rejection: Rejection, plan: Plan, typed: SpecifierSet | None) -> bo
     if chosen is None:
         return typed is not None
     if public(release.version) == public(chosen.version):
-        return release != chosen.release and rejection.reason != CPU_BUILD.reason
+        return release != chosen.release and rejection.code is not Reason.CPU_BUILD
     if typed is not None and chosen.version not in without_label(typed):
         return release.version in without_label(typed) or release.version > chosen.version
     installed = plan.request.installed.get(release.name)

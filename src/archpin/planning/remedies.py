@@ -6,14 +6,14 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from archpin.compat.hardware import Driver, Machine, alike, seats
 from archpin.errors import ArchpinError
+from archpin.model.hardware import Driver, Machine, alike, devices, vendor_of
 from archpin.planning.attempts import NoPlanError, solve
 from archpin.planning.model import Plan, Request
 from archpin.planning.repository import RUNTIME
 from archpin.planning.sources import Sources
-from archpin.stacks import rules
-from archpin.stacks.base import without_label
+from archpin.plugins import rules
+from archpin.plugins.packages import without_label
 from archpin.target.python import Python
 
 _ROUNDS = 1500
@@ -22,12 +22,12 @@ _NEWEST_PYTHON = 15
 Attempt = Callable[[Request], Plan | None]
 
 
-def remedies(stuck: NoPlanError, request: Request, sources: Sources) -> Iterator[str]:
+def remedies(failed: NoPlanError, request: Request, sources: Sources) -> Iterator[str]:
     """Each has been solved, and has the GPU packages that were in the way."""
-    kinds = {each.kind for each in stuck.rejections}
-    hardware = "gpu" in kinds or RUNTIME in stuck.names
-    refused = dict.fromkeys(each.release.name for each in stuck.rejections if each.kind in ("gpu", "floor"))
-    frameworks = set(filter(rules.is_framework, stuck.names))
+    kinds = {each.kind for each in failed.rejections}
+    hardware = "gpu" in kinds or RUNTIME in failed.names
+    refused = dict.fromkeys(each.release.name for each in failed.rejections if each.kind in ("gpu", "floor"))
+    frameworks = set(filter(rules.is_framework, failed.names))
 
     def attempt(changed: Request) -> Plan | None:
         with contextlib.suppress(NoPlanError, ArchpinError):
@@ -35,28 +35,28 @@ def remedies(stuck: NoPlanError, request: Request, sources: Sources) -> Iterator
             return plan if frameworks <= plan.by_name.keys() else None
         return None
 
-    if "floor" in kinds and attempt(replace(request, allow_unsupported=True)):
+    if "floor" in kinds and attempt(request.with_leeway(allow_unsupported=True)):
         yield "--allow-unsupported, which goes on with the best stack there is. Parts of it may not work"
         return
-    if request.held & stuck.names:
+    if request.held & failed.names:
         return  # The caller knows what to do about a package that archpin may not replace.
     if request.locked:
         yield "locking again for this machine, or for all of them with several --gpu or --machine options"
-    elif hardware and not request.relax:
+    elif hardware and not request.leeway.relax:
         yield from _other_versions(request, attempt)
     if hardware:
         yield from _newer_driver(request, attempt)
     for name in [name for name in refused if not rules.is_gpu_name(name)][:2]:
-        if attempt(replace(request, accepted=request.accepted | {name})):
+        if attempt(request.with_leeway(accepted=request.leeway.accepted | {name})):
             yield f"--accept {name}, which takes it although its GPU code will not run"
     if request.locked:
         return
-    apart = list(_apart(request, attempt)) if hardware and len(request.seats) > 1 else []
+    apart = list(_apart(request, attempt)) if hardware and len(request.devices) > 1 else []
     yield from apart or _other_python(request, attempt)
 
 
 def _other_versions(request: Request, attempt: Attempt) -> Iterator[str]:
-    if not (plan := attempt(replace(request, relax=True))):
+    if not (plan := attempt(request.with_leeway(relax=True))):
         return
     moved = {
         f"{package.name}=={package.version}": None
@@ -64,7 +64,7 @@ def _other_versions(request: Request, attempt: Attempt) -> Iterator[str]:
         if (package := plan.by_name.get(wanted.name))
         and not without_label(wanted.specifier).contains(package.version, prereleases=True)
     }
-    pins = " ".join(list(moved)[:4]) or "other versions of NVIDIA's packages"
+    pins = " ".join(list(moved)[:4]) or f"other versions of {vendor_of(request.devices).title}'s packages"
     yield f"{pins}, the nearest that runs (--relax takes it)"
 
 
@@ -75,7 +75,7 @@ def _newer_driver(request: Request, attempt: Attempt) -> Iterator[str]:
         return machine._replace(driver=Driver.newest_for(*machine.gpus, windows=machine.driver.windows))
 
     newest = tuple(map(updated, request.machines))
-    if seats(newest) != request.seats and (plan := attempt(replace(request, machines=newest))):
+    if devices(newest) != request.devices and (plan := attempt(replace(request, machines=newest))):
         yield f"driver {plan.lowest_driver} or newer" if plan.lowest_driver else "a newer driver"
 
 
@@ -85,7 +85,7 @@ def _apart(request: Request, attempt: Attempt) -> Iterator[str]:
     first = request.machines[0]
     units = [group[0] for group in alike(request.machines)]
     if not several:
-        units = [first._replace(gpus=(seat.gpu,), name="") for seat in request.seats]
+        units = [first._replace(gpus=(device.gpu,), name="") for device in request.devices]
     for unit in list(units):
         rest = [other for other in units if other is not unit]
         if rest and not attempt(replace(request, machines=tuple(rest))):
@@ -96,15 +96,20 @@ def _apart(request: Request, attempt: Attempt) -> Iterator[str]:
         return
     for name, unit in zip(names, units, strict=True):
         plan = attempt(replace(request, machines=(unit,)))
-        builds = [str(each) for each in plan.packages if each.name in ("torch", "jax")] if plan else []
+        builds = [str(each) for each in plan.packages if rules.is_framework(each.name)] if plan else []
         yield f"for {name} alone: {', '.join(builds) or 'the request as it is'}"
-    how = "archpin lock --split writes a lock for each group" if several else "CUDA_VISIBLE_DEVICES hides one"
+    how = (
+        "archpin lock --split writes a lock for each group"
+        if several
+        else f"{first.driver.vendor.hiding_variable} hides one"
+    )
     yield f"keeping {' and '.join(names)} apart, since they conflict: {how}"
 
 
 def _other_python(request: Request, attempt: Attempt) -> Iterator[str]:
     python, own = request.python, request.python.version[1]
-    wheels_only = replace(request, installed={}, held=frozenset(), only_binary=frozenset([":all:"]))
+    files = replace(request.files, only_binary=frozenset([":all:"]))
+    wheels_only = replace(request, installed={}, held=frozenset(), files=files)
     for minor in sorted(set(range(8, _NEWEST_PYTHON)) - {own}, key=lambda each: (abs(each - own), -each)):
         other = Python((3, minor, 99), python.platform, observed=python.observed)
         if attempt(replace(wheels_only, python=other)):

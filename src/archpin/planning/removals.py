@@ -7,8 +7,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from archpin.planning.installed import InstalledPackages
 from archpin.planning.model import Package, Plan
-from archpin.planning.neighbours import Neighbours, family
+from archpin.plugins import rules
+from archpin.plugins.packages import rules_for
 
 
 class Clash(NamedTuple):
@@ -27,20 +29,20 @@ class Removals(NamedTuple):
     clashes: list[Clash]
 
 
-def removals(plan: Plan, neighbours: Neighbours) -> Removals:
-    request, installed = plan.request, neighbours.installed
+def removals(plan: Plan, present: InstalledPackages) -> Removals:
+    request, installed = plan.request, present.installed
     if request.no_deps and not request.locked:
         return Removals((), [])
     others = {name for name, each in installed.items() if name not in plan.by_name and each.local}
     replaced = {package.name for package in plan.changes if package.name in installed}
 
     def unneeded(going: set[str]) -> tuple[set[str], dict[str, str]]:
-        candidates = ((going | neighbours.brought_by(replaced | going)) & others) - request.held
-        users = _users(candidates, plan, neighbours)
+        candidates = ((going | present.brought_by(replaced | going)) & others) - request.held
+        users = _users(candidates, plan, present)
         return candidates - users.keys(), users
 
     names, users = unneeded(set())
-    if rivals := _rivals(others - names, plan, neighbours):
+    if rivals := _rivals(others - names, plan, present):
         names, users = unneeded(set(rivals))
     clashes = [
         Clash(
@@ -54,34 +56,32 @@ def removals(plan: Plan, neighbours: Neighbours) -> Removals:
     return Removals(tuple(sorted(names)), clashes)
 
 
-def _rivals(names: set[str], plan: Plan, neighbours: Neighbours) -> dict[str, Package]:
-    """The editions for another CUDA major that cannot stay beside a planned package, with that package."""
-    by_family = {family(name): package for name, package in plan.by_name.items()}
-    jax = plan.by_name.get("jax")
+def _rivals(names: set[str], plan: Plan, present: InstalledPackages) -> dict[str, Package]:
+    """The editions for another runtime major that cannot stay beside a planned package, with that package."""
+    by_family = {rules.without_major(name): package for name, package in plan.by_name.items()}
     rivals = {}
     for name in names:
-        planned = by_family.get(family(name))
-        if name.startswith("jax-cuda") and (planned or (jax and jax.release.build)):  # JAX can load only one.
-            rivals[name] = planned or plan.by_name["jax"]
-        elif planned and neighbours.overwrites(planned, name):
+        planned = by_family.get(rules.without_major(name))
+        # A framework can load the parts of only one of its builds.
+        is_part = rules.is_brought_along(name) and rules_for(name).framework
+        owner = plan.by_name.get(rules_for(name).framework)
+        if is_part and (rival := planned or (owner if owner and owner.release.build else None)):
+            rivals[name] = rival
+        elif planned and present.overwrites(planned, name):
             rivals[name] = planned
     return rivals
 
 
-def _users(candidates: set[str], plan: Plan, neighbours: Neighbours) -> dict[str, str]:
+def _users(candidates: set[str], plan: Plan, present: InstalledPackages) -> dict[str, str]:
     """For each of `candidates` that is still needed, the staying package that it is needed for."""
     if not candidates:
         return {}
     changed = {package.name: package for package in plan.changes}
     users = {}
-    pending = [(name, name) for name in sorted((neighbours.installed.keys() | changed.keys()) - candidates)]
+    pending = [(name, name) for name in sorted((present.installed.keys() | changed.keys()) - candidates)]
     while pending:
         name, user = pending.pop()
-        needs = (
-            neighbours.required_by(changed[name])
-            if name in changed
-            else neighbours.may_need(name, candidates)
-        )
+        needs = present.required_by(changed[name]) if name in changed else present.may_need(name, candidates)
         for need in sorted(needs & candidates):
             if need not in users:
                 users[need] = user

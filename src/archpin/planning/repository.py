@@ -11,18 +11,19 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from archpin.compat.builds import Build
+from archpin import registry
 from archpin.planning.candidates import Candidates, allows
 from archpin.planning.model import Package, Rejection, Request
-from archpin.planning.sources import Sources, dependency
+from archpin.planning.reader import dependency
+from archpin.planning.sources import Sources
+from archpin.plugins import rules
+from archpin.plugins.packages import Context, Release, rules_for
 from archpin.requirements.model import Wanted
 from archpin.resolver.model import Need
-from archpin.stacks import rules, torch
-from archpin.stacks.base import Context, Release
 from archpin.tasks import Once
 
 #: The virtual package that builds depend on, with a version for each major. It is never installed.
-RUNTIME = "the CUDA major"
+RUNTIME = "the runtime"
 _MAJORS = range(30, 0, -1)
 _EXTRA_MARKER = re.compile(r"""\bextra\s*==\s*['"]([^'"]+)['"]""")
 
@@ -55,11 +56,9 @@ class IndexRepository:
         for wanted in request.constraints:
             limits = self._needs_for(wanted._replace(extras=()), typed=True, optional=True)
             self.roots |= dict.fromkeys(limits, wanted)
-        if request.cpu_torch and request.python.system != "darwin":
-            for name in ("torch", *torch.COMPANIONS):
-                self.roots[Need(name, build=Build("cpu"), optional=True, why="uv's torch-backend is cpu")] = (
-                    None
-                )
+        self.roots |= dict.fromkeys(
+            need for each in registry.frameworks() for need in each.request_needs(context)
+        )
         self._asked: dict[str, list[Need]] = defaultdict(list)
         for need in self.roots:
             self._asked[need.name].append(need)
@@ -115,7 +114,7 @@ class IndexRepository:
             return
         for each in self._overrides.get(given.name, [given]) if not optional else [given]:
             merged = each._replace(extras=tuple(dict.fromkeys(given.extras + each.extras)))
-            wanted, build = rules.stack_of(each.name).translate(
+            wanted, build = rules_for(each.name).translate(
                 merged, self._context, typed=typed or each is not given
             )
             extras = () if self._request.no_deps else wanted.extras
@@ -127,19 +126,24 @@ class IndexRepository:
         request = self._request
         added = () if request.verbatim else rules.needs(package.release, self._context)
         needs = [need for need in added if need.name not in request.excluded]
-        if request.seats and (majors := package.majors) and package.name not in request.accepted:
+        if request.devices and (majors := package.majors) and package.name not in request.leeway.accepted:
             between = (f"!={major}" for major in range(min(majors), max(majors)) if major not in majors)
             needs.insert(
-                0, Need(RUNTIME, SpecifierSet(",".join([f">={min(majors)},<={max(majors)}", *between])))
+                0,
+                Need(
+                    RUNTIME,
+                    SpecifierSet(",".join([f">={min(majors)},<={max(majors)}", *between])),
+                    why=self._context.vendor.runtime_title,
+                ),
             )
         return needs
 
     def _stated_needs(self, package: Package, extra: str) -> list[Need]:
         """What the metadata asks for, for a package or for one of its extras."""
-        metadata = self._sources.metadata(package)
+        metadata = self._sources.reader.metadata(package)
         if extra and extra not in [canonicalize_name(each) for each in metadata.extras]:
             self.unknown_extras[package, extra] = f"{package} has no extra {extra!r}."
-        extras = [extra] if extra else rules.stack_of(package.name).extras(package.release, metadata)
+        extras = [extra] if extra else rules_for(package.name).extras(package.release, metadata)
         if extras is None:
             return [_impossible(package, f"it has no extra {package.release.build!r}")]
         active = [extra] if extra else ["", *extras]

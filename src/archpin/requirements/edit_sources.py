@@ -10,7 +10,7 @@ from typing import Any
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from archpin.requirements.pins import Pin, Pins, marked, unless
+from archpin.requirements.pins import Pin, PinSet, marked, unless
 from archpin.requirements.pyproject import Project, Selection
 from archpin.requirements.toml_edits import Edits, without_none
 from archpin.toml import Address, as_list, dig
@@ -19,7 +19,7 @@ _UV, _POETRY, _PDM = ("tool", "uv"), ("tool", "poetry", "source"), ("tool", "pdm
 
 
 class SourceEditor:
-    def __init__(self, project: Project, selection: Selection, pins: Pins, edits: Edits) -> None:
+    def __init__(self, project: Project, selection: Selection, pins: PinSet, edits: Edits) -> None:
         self._project, self._selection, self._pins, self._edits = project, selection, pins, edits
 
     @cached_property
@@ -60,7 +60,7 @@ class SourceEditor:
             None,
         ):
             return str(same["name"])
-        name = "jax-releases" if pin.flat else f"pytorch-{pin.index_url.rpartition('/')[2]}"
+        name = pin.index_name
         if any(each.get("name") == name for each in indexes):
             name += "-archpin"
         self._edits.replace(address, None, {"name": name, "url": pin.index_url, **settings})
@@ -73,7 +73,7 @@ class SourceEditor:
         return any(each["name"] == name for each in self._stale(_POETRY))
 
     def _for_poetry(self, pins: list[Pin]) -> None:
-        for source in self._stale(_POETRY):  # Keep the PyTorch index from shadowing other packages.
+        for source in self._stale(_POETRY):  # Keep a framework's index from shadowing other packages.
             self._edits.replace(
                 _POETRY,
                 source,
@@ -110,7 +110,7 @@ class SourceEditor:
 
     def _for_uv(self, pins: list[Pin]) -> None:
         edits, indexes = self._edits, (*_UV, "index")
-        for index in self._stale(indexes):  # Keep the PyTorch index from shadowing other packages.
+        for index in self._stale(indexes):  # Keep a framework's index from shadowing other packages.
             named = index if "name" in index else {"name": f"index-{len(edits.made)}", **index}
             edits.replace(indexes, index, without_none(named | {"explicit": True, "default": None}))
         for table in (_UV, (*_UV, "pip")):

@@ -13,7 +13,7 @@ from archpin.errors import UsageError
 from archpin.requirements import poetry
 from archpin.requirements.edit_sources import SourceEditor
 from archpin.requirements.model import parse_wanted
-from archpin.requirements.pins import Pin, Pins, marked, unless
+from archpin.requirements.pins import Pin, PinSet, marked, unless
 from archpin.requirements.pyproject import Entry, Project, Selection
 from archpin.requirements.toml_edits import Edits, without_none
 from archpin.target.python import Python
@@ -21,7 +21,9 @@ from archpin.toml import Address, as_list, dig
 
 
 class Editor:
-    def __init__(self, project: Project, selection: Selection, pins: Pins, others: Sequence[Python]) -> None:
+    def __init__(
+        self, project: Project, selection: Selection, pins: PinSet, others: Sequence[Python]
+    ) -> None:
         """`others` are the other platforms that the file names."""
         self._project, self._selection, self._pins, self._others = project, selection, pins, others
         self._edits = Edits(project.data)

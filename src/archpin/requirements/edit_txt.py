@@ -2,8 +2,8 @@
 
 Each change carries its own record, so that undoing needs nothing else:
 
-    torch==2.7.1  # archpin:1c9e was torch>=2
-    nvidia-cudnn-cu12==9.10.2.21  # archpin:77b0 added
+    trainer==2.7.1  # archpin:1c9e was trainer>=2
+    kernels-cu12==9.10.2.21  # archpin:77b0 added
     # archpin:off --extra-index-url ...
 
 The four digits check what archpin wrote. A line that the user has edited since is theirs, and is kept.
@@ -20,7 +20,7 @@ from packaging.utils import canonicalize_name
 
 from archpin.requirements.lines import Line, parse_line, split_lines
 from archpin.requirements.model import parse_wanted
-from archpin.requirements.pins import Pin, Pins, marked, unless
+from archpin.requirements.pins import Pin, PinSet, marked, unless
 from archpin.target.python import Python
 
 _OFF = "# archpin:off "
@@ -77,9 +77,9 @@ def pinned_lines(text: str) -> Iterator[str]:
 
 
 class Editor:
-    """Pins a file together with those that it includes."""
+    """PinSet a file together with those that it includes."""
 
-    def __init__(self, pins: Pins, target: Python, others: Sequence[Python], *, hashed: bool) -> None:
+    def __init__(self, pins: PinSet, target: Python, others: Sequence[Python], *, hashed: bool) -> None:
         """`others` are the other platforms that the files name."""
         self._pins, self._target, self._others, self._hashed = pins, target, others, hashed
         self._covered: set[str] = set()

@@ -26,6 +26,8 @@ class Pin(NamedTuple):
     #: The index, or with `flat` the page, that alone has it. Empty for the user's own indexes.
     index_url: str = ""
     flat: bool = False
+    #: What to call that index in a pyproject.toml.
+    index_name: str = ""
     #: Whether it has no meaning on another operating system.
     platform_only: bool = False
     #: Whether `==` would also admit a labelled build that the file's other sources offer.
@@ -54,7 +56,7 @@ class Kept(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pins:
+class PinSet:
     #: By the name that a line may have now, which a correction can change. None means that it must go.
     for_lines: Mapping[str, Pin | None]
     #: Those that need a line even if they have none now.

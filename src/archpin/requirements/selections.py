@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable
 
 from packaging.utils import canonicalize_name
 
+from archpin import registry
 from archpin.errors import UsageError
+from archpin.model.builds import parse_label
 from archpin.requirements.pyproject import Project, Selection
 from archpin.toml import as_list, dig
 
 _OTHER_DEVICE = re.compile(r"\b(cpu(only)?|rocm\w*|xpu|tpu|mps|metal|mac(os)?|osx|apple|amd|intel)\b")
-_SOME_BUILD = re.compile(r"\b(cu|cuda|torch)\d\w*")
 _TOOLING = re.compile(r"\b(dev(el(op(ment)?)?)?|test(s|ing)?|docs?|lint)\b")
 
 
@@ -72,7 +73,7 @@ def guess(project: Project, is_gpu_name: Callable[[str], bool]) -> Selection:
 
 def is_alternative(project: Project, other: Selection, chosen: Selection) -> bool:
     """Whether a single extra or group is for another build than `chosen`, and is not installed with it."""
-    if _OTHER_DEVICE.search(flags(other)) or _SOME_BUILD.search(flags(other)):
+    if _OTHER_DEVICE.search(flags(other)) or _names_build(flags(other)):
         return True
 
     def within(keys: dict[str, str], selection: Selection) -> bool:
@@ -91,3 +92,10 @@ def is_alternative(project: Project, other: Selection, chosen: Selection) -> boo
         and any(within(each, chosen) and not within(each, other) for each in rivals)
         for rivals in dig(project.data, ("tool", "uv", "conflicts"), ())
     )
+
+
+def _names_build(text: str) -> bool:
+    """Whether it has a word such as `cu126`, or a framework's name with a number."""
+    frameworks = "|".join(each.name for each in registry.frameworks())
+    words = re.findall(r"\w+", text)
+    return any(parse_label(word).version or re.match(rf"({frameworks})\d", word) for word in words)

@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from archpin.compat.builds import Build
+from archpin.model.builds import Build
 from archpin.requirements.model import Link
 
 ANY = SpecifierSet()

@@ -3,36 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from archpin.errors import UsageError
 from archpin.index import dates, urls
-from archpin.index.settings import TORCH_INDEX, Index, IndexSettings, Network, pypi
+from archpin.index.settings import Index, IndexSettings, Network, pypi
+from archpin.settings.framework_lines import FrameworkLines
 from archpin.settings.options import PipOptions, merge
-from archpin.settings.vendor_lines import VendorLines
 
 
 def index_settings(
-    layers: Sequence[PipOptions], torch_index: str | None, jax_page: str | None, *, as_written: bool = False
+    layers: Sequence[PipOptions], given: Mapping[str, str | None], *, as_written: bool = False
 ) -> IndexSettings:
     """Merge the layers, strongest first.
 
-    A line for the PyTorch index or the JAX page chooses a channel and a variant, and never replaces the main
-    index.
+    `given` has a mirror of each framework's index, or "off". A line for such an index chooses a channel and
+    a variant, and never replaces the main index.
     With `as_written` it is an index like any other, as it is for pip and uv.
     """
     options = merge(layers)
-    vendors = VendorLines(torch_index, jax_page, as_written)
-    backend = options.torch_backend not in (None, "auto") and not as_written
-    if backend:
-        vendors.take(Index(f"{TORCH_INDEX}/{options.torch_backend}"), for_all=False)
+    lines = FrameworkLines(given, as_written)
+    if options.torch_backend and options.torch_backend != "auto":
+        lines.add_backend(options.torch_backend)
     declared = _by_name(index for layer in layers for index in layer.indexes)
-    indexes = list(_search_order(layers, declared, options.index_strategy, vendors))
-    links = [index.url for index in vendors.others(Index(url, flat=True) for url in options.find_links)]
-    ties = dict(
-        _ties(options, declared, next((each for each in indexes if each.default), Index("")), vendors)
-    )
+    indexes = list(_search_order(layers, declared, options.index_strategy, lines))
+    links = [index.url for index in lines.others(Index(url, flat=True) for url in options.find_links)]
+    ties = dict(_ties(options, declared, next((each for each in indexes if each.default), Index("")), lines))
     if options.no_index and ties:
         raise UsageError(f"{next(iter(ties))} is tied to an index, and --no-index rules out every index.")
     exclude_newer = [
@@ -50,7 +47,7 @@ def index_settings(
         network=_network(options, layers[0].timeout),
     )
     private = bool(options.no_index) or not any(each.default and _is_pypi(each.url) for each in indexes)
-    return vendors.added_to(settings, private=private)
+    return lines.added_to(settings, private=private)
 
 
 def _is_pypi(url: str) -> bool:
@@ -66,18 +63,18 @@ def _by_name(indexes: Iterable[Index]) -> list[Index]:
 
 
 def _search_order(
-    layers: Sequence[PipOptions], declared: list[Index], strategy: str | None, vendors: VendorLines
+    layers: Sequence[PipOptions], declared: list[Index], strategy: str | None, lines: FrameworkLines
 ) -> Iterator[Index]:
-    general = vendors.others(each for each in declared if not each.explicit and not each.default)
+    general = lines.others(each for each in declared if not each.explicit and not each.default)
     # Poetry's primary sources, and PDM's once one is named pypi, are all that those tools search.
-    if own := vendors.others(each for each in declared if each.default and each.priority != "first"):
-        in_project = vendors.others(
+    if own := lines.others(each for each in declared if each.default and each.priority != "first"):
+        in_project = lines.others(
             each for layer in layers if layer.place == "project" for each in layer.indexes
         )
-        flags = vendors.others(_plain([layers[0].index_url, *layers[0].extra_index_url]))
+        flags = lines.others(_plain([layers[0].index_url, *layers[0].extra_index_url]))
         yield from (*own, *flags, *(each for each in general if each in in_project))
         return
-    named = [each for layer in layers for each in _named_in(layer, declared, vendors)]
+    named = [each for layer in layers for each in _named_in(layer, declared, lines)]
     for_uv = any(index.priority == "first" for index in (*general, *(each.source for each in named)))
     for_pip = any(each.place == "pip" for each in named)
     named = _as_in_uv(named) if for_uv and not for_pip else _as_in_pip(named)
@@ -115,7 +112,7 @@ class _Named(NamedTuple):
     is_main: bool
 
 
-def _named_in(layer: PipOptions, declared: list[Index], vendors: VendorLines) -> Iterator[_Named]:
+def _named_in(layer: PipOptions, declared: list[Index], lines: FrameworkLines) -> Iterator[_Named]:
     mains = [
         *(each for each in layer.indexes if each.default and each in declared),
         *_plain([layer.index_url]),
@@ -125,7 +122,7 @@ def _named_in(layer: PipOptions, declared: list[Index], vendors: VendorLines) ->
         *((index, False) for index in _plain(layer.extra_index_url)),
         *((Index(url), option == "index-url") for option, url in layer.index_lines),
     ]
-    return (_Named(layer.place, own, is_main) for index, is_main in listed for own in vendors.others([index]))
+    return (_Named(layer.place, own, is_main) for index, is_main in listed for own in lines.others([index]))
 
 
 def _as_in_pip(named: list[_Named]) -> list[_Named]:
@@ -158,7 +155,7 @@ def _plain(locations: Iterable[str | None]) -> list[Index]:
 
 
 def _ties(
-    options: PipOptions, declared: list[Index], main: Index, vendors: VendorLines
+    options: PipOptions, declared: list[Index], main: Index, lines: FrameworkLines
 ) -> Iterator[tuple[str, Index]]:
     found: dict[str, Index] = {}
     for tie in options.ties:
@@ -175,7 +172,7 @@ def _ties(
             )
             raise UsageError(message)
     for project, index in found.items():
-        if own := vendors.tie(project, index):
+        if own := lines.tie(project, index):
             yield project, own
 
 

@@ -6,6 +6,7 @@ import configparser
 import os
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
 
 from archpin import secrets
@@ -88,7 +89,7 @@ def _options(given: Mapping[str, str], spelled: Callable[[str], str]) -> PipOpti
             options.interpreter = text
         elif name == "config-settings":
             options.config_settings.append(text)
-        elif field := PipOptions.__dataclass_fields__.get(attribute):
+        elif field := next((each for each in fields(PipOptions) if each.name == attribute), None):
             kind = str(field.type)
             value = text.split() if kind.startswith("list") else known.is_on(text) if "bool" in kind else text
             setattr(options, attribute, value)

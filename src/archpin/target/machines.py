@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from archpin.compat.hardware import Driver, Machine
+from archpin import registry
 from archpin.errors import UsageError
 from archpin.files import read_text
+from archpin.model.hardware import Detection, Driver, Machine
 from archpin.target import profiles
-from archpin.target.names import driver_version, gpu_named
 
 NO_GPU = Machine((), Driver())
 
@@ -31,23 +31,34 @@ def named(
     machines = [machine._replace(gpus=machine.gpus * count) for machine, count in counts.items()]
     for machine in profiled:
         if driver and machine.driver.assumed:
-            machine = machine._replace(driver=stated_driver(driver, windows))
+            machine = machine._replace(driver=stated_driver(driver, machine.driver._replace(windows=windows)))
         machines.append(machine)
     if NO_GPU in machines and any(machine.gpus for machine in machines):
         raise UsageError("--gpu none cannot be combined with a GPU.", ["A GPU build also runs on the CPU."])
+    if len({gpu.maker for machine in machines for gpu in machine.gpus}) > 1:
+        raise UsageError("One environment cannot serve the GPUs of several vendors.", ["Name one vendor's."])
     return tuple(dict.fromkeys(machines))
 
 
-def stated_driver(version: str, windows: bool) -> Driver:
-    return Driver(driver_version(version), windows=windows)
+def stated_driver(version: str, like: Driver) -> Driver:
+    """A driver of the same vendor and system as `like`."""
+    return Driver(like.vendor.driver_version(version), windows=like.windows, maker=like.maker)
+
+
+def detect() -> Detection:
+    """The GPUs of the first vendor that has any here."""
+    found = []
+    for vendor in registry.vendors():
+        found.append(vendor.detect())
+        if found[-1].machine.gpus:
+            return found[-1]
+    return found[0]
 
 
 def _from_name(text: str, driver: str | None, windows: bool) -> Machine:
     name, _, own = text.partition("@")
     if name.lower() in ("none", "cpu"):
         return NO_GPU
-    gpu = gpu_named(name)
-    version = own or driver
-    return Machine(
-        (gpu,), stated_driver(version, windows) if version else Driver.newest_for(gpu, windows=windows)
-    )
+    gpu = next(filter(None, (vendor.gpu_named(name) for vendor in reversed(registry.vendors()))))
+    version, newest = own or driver, Driver.newest_for(gpu, windows=windows)
+    return Machine((gpu,), stated_driver(version, newest) if version else newest)

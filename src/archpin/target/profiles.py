@@ -1,4 +1,4 @@
-"""Machine profiles: the JSON that `archpin detect` writes, and saved nvidia-smi output. No I/O."""
+"""Machine profiles: the JSON that `archpin detect` writes, and saved output of a vendor's tool. No I/O."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from archpin.compat.hardware import Driver, Gpu, Machine
-from archpin.compat.toolkits import dotted, number
+from archpin import registry
 from archpin.errors import UsageError
-from archpin.target import smi
-from archpin.target.names import driver_version, gpu_named
+from archpin.model.hardware import Driver, Gpu, Machine
+from archpin.model.numbers import Number, dotted, number
+
+if TYPE_CHECKING:
+    from archpin.plugins.interfaces import Vendor
 
 FORMAT = 1
 
@@ -24,12 +26,12 @@ _KEYS = {
     "name",
     "platform",
     "driver",
-    "cuda",
+    "vendor",
     "driver_assumed",
     "windows_driver",
     "capability",
 }
-_TELLING_KEY = re.compile(r"gpu|driver|cuda|compute|capab|device|^sm|^arch", re.IGNORECASE)
+_TELLING_KEY = re.compile(r"gpu|driver|compute|capab|device|^sm|^arch", re.IGNORECASE)
 
 
 def to_json(machine: Machine) -> dict[str, Any]:
@@ -39,7 +41,8 @@ def to_json(machine: Machine) -> dict[str, Any]:
         "name": machine.name,
         "platform": machine.platform,
         "driver": driver.version,
-        "cuda": driver.cuda and dotted(driver.cuda),
+        "vendor": driver.maker,
+        driver.vendor.runtime: driver.runtime and dotted(driver.runtime),
         "driver_assumed": driver.assumed,
         "windows_driver": driver.windows,
     }
@@ -51,23 +54,34 @@ def from_json(data: Any, where: str) -> Machine:
     try:
         if float(data.get("format", FORMAT)) > FORMAT:
             raise UsageError(f"{where} was written by a newer archpin.", ["Upgrade archpin to read it."])
-        for key in (key for table in (data, *data.get("gpus", ())) for key in table.keys() - _KEYS):
-            if _TELLING_KEY.search(key):
-                hint = "A profile has gpus, each with a name and a capability, and may have driver and cuda."
+        maker = _line(data.get("vendor", "")).lower().removeprefix(registry.vendor().name)
+        vendor = registry.vendor(maker)
+        for key in (
+            key for table in (data, *data.get("gpus", ())) for key in table.keys() - _KEYS - {vendor.runtime}
+        ):
+            if _TELLING_KEY.search(key) or vendor.runtime in key.lower():
+                hint = "A profile has gpus, each with a name and a capability, and may have driver and "
+                hint += f"{vendor.runtime}."
                 raise UsageError(f"{where} has the key {key!r}, which archpin would not read.", [hint])
         gpus = tuple(
-            Gpu(_line(gpu["name"]), gpu_named(str(gpu["capability"])).capability) for gpu in data["gpus"]
+            Gpu(_line(gpu["name"]), _capability(str(gpu["capability"]), vendor), maker)
+            for gpu in data["gpus"]
         )
-        version = driver_version(str(data["driver"])) if data.get("driver") else None
-        cuda = (*number(str(data["cuda"])), 0)[:2] if data.get("cuda") else None
-        assumed = bool(data.get("driver_assumed")) or bool(gpus and not (version or cuda))
-        driver = Driver(version, cuda, bool(data.get("windows_driver")), assumed)
+        version = vendor.driver_version(str(data["driver"])) if data.get("driver") else None
+        level = (*number(str(data[vendor.runtime])), 0)[:2] if data.get(vendor.runtime) else None
+        assumed = bool(data.get("driver_assumed")) or bool(gpus and not (version or level))
+        driver = Driver(version, level, bool(data.get("windows_driver")), assumed, maker)
         if assumed and gpus and not version:
             driver = Driver.newest_for(*gpus, windows=driver.windows)
         return Machine(gpus, driver, _line(data.get("name", "")), _line(data.get("platform", "")))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else "a value has the wrong form"
         raise UsageError(f"{where} is not a machine profile: {fault}.") from None
+
+
+def _capability(text: str, vendor: Vendor) -> Number:
+    gpu = vendor.gpu_named(text)
+    return gpu.capability if gpu else number(text)
 
 
 def _line(value: object) -> str:
@@ -81,8 +95,11 @@ def parse(text: str, where: str, name: str) -> list[Machine]:
     text = re.sub(r"(?m)^(?:srun:|```|#|//).*", "", text)
     machines = [machine for output in _by_task(text) for machine in _machines_in(output, where)]
     if not machines:
-        hint = f"Save `archpin detect --format json`, or `{smi.QUERY}`."
-        raise UsageError(f"{where} names no GPU: it is not a profile or nvidia-smi's output.", [hint])
+        command = registry.vendor().listing_command
+        hint = f"Save `archpin detect --format json`, or `{command}`."
+        raise UsageError(
+            f"{where} names no GPU: it is not a profile or {command.split()[0]}'s output.", [hint]
+        )
     return [machine._replace(name=machine.name or _line(name)) for machine in machines]
 
 
@@ -105,6 +122,7 @@ def _machines_in(text: str, where: str) -> Iterator[Machine]:
             raise UsageError(f"{where} is not valid JSON: {error}.") from None
         yield from (from_json(each, where) for each in (data if isinstance(data, list) else [data]))
     try:
-        yield from smi.machines("\n".join([*rest, text[at:]]))
+        for vendor in registry.vendors():
+            yield from vendor.machines_in("\n".join([*rest, text[at:]]))
     except UsageError as error:
         raise UsageError(f"{where}: {error.message}", error.hints) from None

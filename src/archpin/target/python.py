@@ -11,8 +11,8 @@ from packaging import tags
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from archpin.compat.toolkits import Number, dotted
 from archpin.errors import UsageError
+from archpin.model.numbers import Number, dotted
 
 _LEGACY = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 _NUMBERED = re.compile(r"(manylinux|musllinux|macosx)_(\d{1,2})_(\d{1,3})_(\w+)")

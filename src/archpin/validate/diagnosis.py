@@ -14,13 +14,15 @@ class Diagnosis(NamedTuple):
     fix: str
     #: The line that showed it.
     evidence: str
-    #: Whether it is only that another process has the GPU.
-    busy: bool = False
+    #: What the table calls it, where code must tell it from others. "busy": another process has the GPU.
+    code: str = ""
+    #: Whether it counts as an error even in a check that is not essential.
+    always_error: bool = False
 
 
 def diagnose(error: str) -> Diagnosis:
     lines = error.splitlines() or [""]
     for row in table("errors")["error"]:
         if line := next((line for line in lines if re.search(row["pattern"], line)), None):
-            return Diagnosis(row["cause"], row.get("fix", ""), line[:400], row.get("busy", False))
+            return Diagnosis(row["cause"], row.get("fix", ""), line[:400], row.get("code", ""))
     return Diagnosis("", "", " ".join(lines[:2])[:400])

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from archpin import registry
 from archpin.errors import UsageError
 
 _SCRIPTS = Path(__file__).parent / "scripts"
@@ -27,6 +28,8 @@ class Result(NamedTuple):
     ok: bool
     #: What it showed, or the error.
     detail: str
+    #: Whether the process died of a signal.
+    aborted: bool = False
 
 
 def time_limit() -> float:
@@ -39,18 +42,18 @@ def time_limit() -> float:
 def exercise(
     executable: str,
     package: str,
-    script: str,
+    script: Path,
     settings: Mapping[str, Any],
     variables: Mapping[str, str],
     scratch: Path,
 ) -> list[Result]:
     caches = dict.fromkeys(
-        ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_HOME", "TMPDIR"), str(scratch)
+        ["TMPDIR", *(name for each in registry.plugins() for name in each.cache_variables)], str(scratch)
     )
     command = [
         executable,
         str(_SCRIPTS / "exercise.py"),
-        str(_SCRIPTS / f"{script}.py"),
+        str(script),
         json.dumps(settings),
     ]
     seconds, hung = time_limit(), False
@@ -76,7 +79,7 @@ def exercise(
         log.seek(0)
         output = log.read()
     ending = f"it hung, and was stopped after {seconds:g} s" if hung else _ending(child.returncode)
-    return interpret(package, output, ending)
+    return interpret(package, output, ending, aborted=not hung and child.returncode < 0)
 
 
 def _kill(child: subprocess.Popen[bytes]) -> None:
@@ -90,7 +93,7 @@ def _ending(code: int) -> str:
     return f"the process ended with status {code}"
 
 
-def interpret(package: str, output: str, ending: str) -> list[Result]:
+def interpret(package: str, output: str, ending: str, *, aborted: bool) -> list[Result]:
     """The results in a script's output. If it stops short, `ending` is blamed on the check under way."""
     results: list[Result] = []
     said: list[str] = []
@@ -119,5 +122,6 @@ def interpret(package: str, output: str, ending: str) -> list[Result]:
             current["check"],
             False,
             "\n".join([ending, *said[:4], *said[4:][-8:]]),
+            aborted,
         ),
     ]

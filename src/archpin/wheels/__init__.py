@@ -1,1 +1,1 @@
-"""Facts about a wheel or library, local or remote: metadata, CUDA version, device code."""
+"""The metadata and the bytes of a wheel or an installed package."""

@@ -27,6 +27,10 @@ _STORED, _DEFLATED = 0, 8
 _FIRST_READ, _LARGEST_READ = 256 * 1024, 2 * limits.MIB
 
 
+#: The ending of a shared library's name.
+LIBRARY = re.compile(rb"\.(?:so(?:\.\d+)*|dll|pyd)")
+
+
 class BadArchiveError(Exception):
     """The bytes are not the zip file that they should be."""
 

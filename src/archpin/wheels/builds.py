@@ -15,11 +15,11 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from archpin import limits, toml
-from archpin.children import Children
 from archpin.events import Event
 from archpin.index import urls
 from archpin.index.pages import File, parse_version, split_filename
 from archpin.requirements.model import Link
+from archpin.subprocesses import Subprocesses
 from archpin.tasks import Once
 from archpin.wheels.metadata import Metadata, header_fields, parse_metadata
 
@@ -35,23 +35,25 @@ class Described(NamedTuple):
 
 
 class Builder:
-    def __init__(self, children: Children) -> None:
-        self.children = children
-        self._client = children.client
+    def __init__(self, subprocesses: Subprocesses) -> None:
+        self.subprocesses = subprocesses
+        self._client = subprocesses.client
         self.sdist: Once[File, Metadata] = Once(self._sdist)
         self.source: Once[Link, Described] = Once(self._source)
 
     def _sdist(self, file: File) -> Metadata:
-        children, name = self.children, (split_filename(file.filename) or ("",))[0]
-        python = children.interpreter.python
+        subprocesses, name = self.subprocesses, (split_filename(file.filename) or ("",))[0]
+        python = subprocesses.interpreter.python
         # setup.py may look at all of these.
-        key = " ".join([str(file.sha256), python.series, python.platform, *children.config_settings(name)])
+        key = " ".join(
+            [str(file.sha256), python.series, python.platform, *subprocesses.config_settings(name)]
+        )
         if file.sha256 and (saved := self._client.cache.get_json("sdists-1", key)):
             return Metadata.from_json(saved)
         path = self._client.download(file).path
         metadata, pure = _look_into(path)
         if metadata is None:
-            children.check_build(file.filename)
+            subprocesses.check_build(file.filename)
             metadata = (
                 self._build_pure(path, name)
                 if pure
@@ -67,7 +69,7 @@ class Builder:
         if project and project.is_file() and (metadata := _from_pyproject(project.read_bytes())):
             return Described(metadata)
         url = shown = urls.public(link.url)
-        self.children.check_build(shown, is_folder=link.is_folder)
+        self.subprocesses.check_build(shown, is_folder=link.is_folder)
         if url.startswith("http"):  # pip is given no logins.
             file = File.at(url, Version("0"), link.fragment("sha256"))
             url = self._client.download(file).path.as_uri() + "".join(url.partition("#")[1:])
@@ -76,17 +78,17 @@ class Builder:
     def _build_pure(self, sdist: Path, name: str) -> Metadata:
         """With nothing to compile, uv has built a wheel before pip has its metadata."""
         self._client.progress(Event("detail", f"Building {sdist.name} for its metadata"))
-        folder = self.children.scratch_file("built", "").parent
+        folder = self.subprocesses.scratch_file("built", "").parent
         arguments = [
             "build",
             "--wheel",
             "--out-dir",
             str(folder),
-            *self.children.isolation_flags(name),
-            *(f"--config-settings={each}" for each in self.children.config_settings(name)),
+            *self.subprocesses.isolation_flags(name),
+            *(f"--config-settings={each}" for each in self.subprocesses.config_settings(name)),
             str(sdist),
         ]
-        self.children.uv(arguments, f"to build {sdist.name}", builds=True)
+        self.subprocesses.uv(arguments, f"to build {sdist.name}", builds=True)
         with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
             return parse_metadata(
                 wheel.read(
@@ -96,8 +98,8 @@ class Builder:
 
     def _build(self, url: str, shown: str, name: str) -> Described:
         self._client.progress(Event("step", f"Asking pip for the metadata of {shown}"))
-        children = self.children
-        report = children.scratch_file("report.json", "")
+        subprocesses = self.subprocesses
+        report = subprocesses.scratch_file("report.json", "")
         arguments = [
             "install",
             "--dry-run",
@@ -107,14 +109,14 @@ class Builder:
             "--quiet",
         ]
         arguments += [
-            *children.isolation_flags(name),
+            *subprocesses.isolation_flags(name),
             "--report",
             str(report),
             "-r",
-            str(children.scratch_file("r.txt", children.pip_line(url, name))),
+            str(subprocesses.scratch_file("r.txt", subprocesses.pip_line(url, name))),
         ]
-        children.pip(
-            arguments, f"to get the metadata of {shown}", builds=True, anywhere=children.is_isolated(name)
+        subprocesses.pip(
+            arguments, f"to get the metadata of {shown}", builds=True, anywhere=subprocesses.is_isolated(name)
         )
         item = json.loads(report.read_bytes())["install"][0]
         fields = {

@@ -1,4 +1,7 @@
-"""The shipped catalog: one file for each project, holding what a read of each wheel gave."""
+"""The shipped catalog: one file for each project, holding what a read of each wheel gave.
+
+Its surveys are the default vendor's.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from archpin.index.pages import File
+from archpin.model.facts import Survey
 from archpin.tables import FOLDER
 from archpin.tasks import Once
-from archpin.wheels import survey
 from archpin.wheels.metadata import Metadata
-from archpin.wheels.survey import Survey
 
+FORMAT = 1
 SHIPPED = FOLDER / "wheels"
 
 
@@ -48,7 +51,7 @@ class Catalog:
             data: dict[str, Any] = json.loads((self._folder / f"{project}.json").read_bytes())
         except (OSError, ValueError):
             return {}
-        return data if data.get("format") == survey.FORMAT else {}
+        return data if data.get("format") == FORMAT else {}
 
 
 def render(entries: Mapping[str, Entry]) -> bytes:
@@ -64,7 +67,7 @@ def render(entries: Mapping[str, Entry]) -> bytes:
         )
     rows = ",\n".join
     return (
-        f'{{"format": {survey.FORMAT}, "source": "read from each wheel",\n'
+        f'{{"format": {FORMAT}, "source": "read from each wheel",\n'
         f'"files": {{\n{rows(files)}\n}},\n'
         f'"surveys": [\n{rows(surveys)}\n],\n'
         f'"metadata": [\n{rows(metadata)}\n]}}\n'

@@ -7,25 +7,29 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from archpin import limits
+from archpin import limits, registry
 from archpin.index.cache import Cache
+from archpin.model.facts import Survey
 from archpin.target.installed import Installed
 from archpin.tasks import Once
-from archpin.wheels import elf, survey
-from archpin.wheels.archive import Member
+from archpin.wheels import elf
+from archpin.wheels.archive import LIBRARY, Member
 from archpin.wheels.metadata import Metadata, parse_metadata
-from archpin.wheels.survey import LIBRARY, Survey
+
+if TYPE_CHECKING:
+    from archpin.plugins.interfaces import Vendor
 
 #: Budgets count compressed bytes, and libraries compress to about a third.
 _PACKING = 3
 #: A library or a section of names up to this size is simply read.
 _SMALL = 16 * limits.MIB
-_CODE = b".nv_fatbin"
 
 
 class InstalledContents:
-    def __init__(self, installed: Installed) -> None:
+    def __init__(self, installed: Installed, code_section: bytes) -> None:
+        self._code_section = code_section
         self._root = installed.info.parent
         self._record = b"\n" + (installed.read("RECORD") or _unrecorded(installed))
 
@@ -38,7 +42,8 @@ class InstalledContents:
         return members
 
     def stream(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
-        for done, chunk in file_chunks(self._root / member.name, whole="torch_python" in member.name):
+        whole = any(each.declares_build_in(member.name) for each in registry.frameworks())
+        for done, chunk in file_chunks(self._root / member.name, b"" if whole else self._code_section):
             yield done // _PACKING, chunk
             if done // _PACKING >= budget < member.size:
                 return
@@ -59,27 +64,28 @@ def _unrecorded(installed: Installed) -> bytes:
     return b"".join(os.fsencode(path.relative_to(root).as_posix()) + b",,\n" for path in paths)
 
 
-def file_chunks(path: Path, *, whole: bool) -> Iterator[tuple[int, bytes]]:
-    """A library's bytes, with the count so far. On disk it can skip to the section that holds device code."""
+def file_chunks(path: Path, code: bytes) -> Iterator[tuple[int, bytes]]:
+    """A library's bytes, with the count so far. On disk it can skip to the section `code`."""
     done = 0
     with path.open("rb") as stream:
         size = os.fstat(stream.fileno()).st_size
-        spans = {_CODE: (0, size)}
-        sections = elf.sections(stream) if size > _SMALL and not whole else None
-        # cuFFT has only a stub in that section, and its kernels among its data.
-        if sections is not None and not 0 < sections.get(_CODE, (0, 0))[1] < size // 1000:
+        spans = {code: (0, size)}
+        sections = elf.sections(stream) if size > _SMALL and code else None
+        # Some libraries have only a stub in that section, and their kernels among their data.
+        if sections is not None and not 0 < sections.get(code, (0, 0))[1] < size // 1000:
             names = (name for name in (b".dynstr", b".rodata") if sections.get(name, (0, size))[1] <= _SMALL)
-            spans = {name: sections[name] for name in (*names, _CODE) if name in sections}
+            spans = {name: sections[name] for name in (*names, code) if name in sections}
         for name, (start, length) in spans.items():
             stream.seek(start)
             while chunk := stream.read(min(limits.MIB, start + length - stream.tell())):
-                done += len(chunk) if name == _CODE else 0
+                done += len(chunk) if name == code else 0
                 yield done, chunk
 
 
-def survey_library(path: Path, *, whole: bool) -> Survey:
+def survey_library(path: Path, vendor: Vendor, *, whole: bool) -> Survey:
     """One library on disk: a sample of it, or the `whole`."""
-    return Survey((survey.sample(path.name, file_chunks(path, whole=whole), whole=whole)[0],))
+    chunks = file_chunks(path, b"" if whole else vendor.code_section)
+    return Survey(tuple(vendor.sample(path.name, chunks, whole=whole)))
 
 
 class InstalledReader:
@@ -88,15 +94,14 @@ class InstalledReader:
         self.metadata: Once[Installed, Metadata] = Once(
             lambda installed: parse_metadata(installed.metadata_bytes)
         )
-        self.survey: Once[Installed, Survey] = Once(self._survey)
 
-    def _survey(self, installed: Installed) -> Survey:
-        contents = InstalledContents(installed)
+    def survey(self, installed: Installed, vendor: Vendor) -> Survey:
+        contents = InstalledContents(installed, vendor.code_section)
         if not (key := contents.fingerprint()):
             return Survey()
-        kind, key = f"installed-{survey.FORMAT}", f"{installed.info} {key}"
+        kind, key = f"installed-{vendor.name}-{vendor.survey_version}", f"{installed.info} {key}"
         if saved := self._cache.get_json(kind, key):
             return Survey.from_json(saved)
-        found = survey.survey(contents, hinted=self.metadata(installed).gpu_hint)
+        found = vendor.survey(contents, hinted=self.metadata(installed).gpu_hint)
         self._cache.put_json(kind, key, found)
         return found

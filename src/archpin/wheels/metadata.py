@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from archpin import registry
+
 _FIELD = re.compile(r"^([\w-]+):[ \t]*(.*(?:\n[ \t].*)*)", re.MULTILINE)
-_GPU_WORDS = re.compile(r"cuda|\bgpus?\b|nvidia|\bcu1\d\b", re.IGNORECASE)
-_GPU_DEPENDENCY = re.compile(r"(?:torch|triton)(?![\w.-])|cupy|cuda[-_]|nvidia[-_](?!ml)", re.IGNORECASE)
+_GPU_WORD = re.compile(r"\bgpus?\b", re.IGNORECASE)
 
 
 class Metadata(NamedTuple):
@@ -31,23 +32,17 @@ class Metadata(NamedTuple):
             return next(iter(fields.get(key, ())), "")
 
         requires = tuple(fields.get("requires-dist", ()))
-        described = [first("name").replace("_", "-"), first("summary"), first("keywords")]
+        words = [first("name").replace("_", "-"), first("summary"), first("keywords")]
+        described = " ".join([*words, *fields.get("classifier", ())])
         return cls(
             first("name"),
             first("version"),
             first("requires-python"),
             requires,
             tuple(fields.get("provides-extra", ())),
-            any(map(_GPU_WORDS.search, [*described, *fields.get("classifier", ())])) or _needs_gpu(requires),
+            bool(_GPU_WORD.search(described))
+            or any(each.hints_at_gpu(described, requires) for each in registry.plugins()),
         )
-
-
-def _needs_gpu(requires: Iterable[str]) -> bool:
-    # Many CPU packages have an extra for torch, but only GPU packages have one for NVIDIA's libraries.
-    return any(
-        _GPU_DEPENDENCY.match(line) and ("extra" not in line or line.startswith("nvidia"))
-        for line in requires
-    )
 
 
 def header_fields(data: bytes) -> dict[str, list[str]]:

@@ -5,29 +5,30 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from packaging.utils import canonicalize_name
 
-from archpin import limits
+from archpin import limits, registry
 from archpin.errors import FetchError, UsageError
 from archpin.events import Event
 from archpin.index import urls
 from archpin.index.client import Client, NoRangesError
 from archpin.index.pages import File, parse_version
+from archpin.model.facts import Survey
 from archpin.target.installed import parse_record
 from archpin.tasks import Once
-from archpin.wheels import survey
 from archpin.wheels.archive import Archive, BadArchiveError, LocalBytes, RemoteBytes, read_small
 from archpin.wheels.catalog import Catalog
 from archpin.wheels.metadata import Metadata, parse_metadata
-from archpin.wheels.survey import Survey
+
+if TYPE_CHECKING:
+    from archpin.plugins.interfaces import Vendor
 
 T = TypeVar("T")
 
 _METADATA = re.compile(rb"\.dist-info/METADATA")
 _RECORD = re.compile(rb"\.dist-info/RECORD")
-_SURVEYS = f"surveys-{survey.FORMAT}"
 
 
 def project_of(file: File) -> str:
@@ -39,12 +40,17 @@ def is_native(file: File) -> bool:
 
 
 class WheelReader:
+    """Reads each wheel once, however many threads ask."""
+
     def __init__(self, client: Client, catalog: Catalog) -> None:
         self._client = client
         self._catalog = catalog
         self._remote: dict[File, Archive] = {}
         self.metadata: Once[File, Metadata] = Once(self._metadata)
-        self.survey: Once[File, Survey] = Once(self._survey)
+        self._surveys: Once[tuple[File, Vendor], Survey] = Once(lambda key: self._survey(*key))
+
+    def survey(self, file: File, vendor: Vendor) -> Survey:
+        return self._surveys((file, vendor))
 
     def _metadata(self, file: File) -> Metadata:
         if entry := self._catalog.lookup(project_of(file), file):
@@ -55,19 +61,20 @@ class WheelReader:
         self._client.cache.put_json("metadata-1", self._key(file), metadata)
         return metadata
 
-    def _survey(self, file: File) -> Survey:
-        if entry := self._catalog.lookup(project_of(file), file):
+    def _survey(self, file: File, vendor: Vendor) -> Survey:
+        if vendor is registry.vendor() and (entry := self._catalog.lookup(project_of(file), file)):
             return entry.survey
-        if saved := self._recall(_SURVEYS, file):
+        kind = f"surveys-{vendor.name}-{vendor.survey_version}"
+        if saved := self._recall(kind, file):
             return Survey.from_json(saved)
         hinted = self.metadata(file).gpu_hint
         if not is_native(file) and not (hinted and (file.size or limits.MIB) >= limits.MIB):
             return Survey()
         if hinted:
             self._client.progress(Event("detail", f"Reading {file.filename}"))
-        found = self._read(file, lambda archive: survey.survey(archive, hinted=hinted))
+        found = self._read(file, lambda archive: vendor.survey(archive, hinted=hinted))
         self._remote.pop(file, None)
-        self._client.cache.put_json(_SURVEYS, self._key(file), found)
+        self._client.cache.put_json(kind, self._key(file), found)
         return found
 
     def is_catalogued(self, file: File) -> bool:
@@ -82,12 +89,12 @@ class WheelReader:
 
         return self._read(file, read)
 
-    def thorough_survey(self, file: File) -> Survey:
+    def thorough_survey(self, file: File, vendor: Vendor) -> Survey:
         """A survey that does not stop at the cheap look."""
-        found = self.survey(file)
+        found = self.survey(file, vendor)
         if found != Survey() or (is_native(file) and self.metadata(file).gpu_hint):
             return found
-        return self._read(file, lambda archive: survey.survey(archive, hinted=True))
+        return self._read(file, lambda archive: vendor.survey(archive, hinted=True))
 
     def _key(self, file: File) -> str:
         if not file.sha256 and (path := urls.local_path(file.url)):

@@ -34,14 +34,14 @@ def main() -> None:
                 report(device=device, check=check, detail=function() or "")
             except Exception as error:
                 report(device=device, check=check, error=failure(error))
-                if check == "training":  # A CUDA error sticks, so the rest would only repeat it.
+                if check == "training":  # A GPU error sticks, so the rest would only repeat it.
                     failed.add(device)
             report(device="", check="start")
     except Exception as error:
         report(device="", check="start", error=failure(error))
     report(done=True)
     sys.stderr.flush()
-    os._exit(0)  # Tearing down CUDA and the frameworks takes half a second, and can hang.
+    os._exit(0)  # Tearing down the GPU and the frameworks takes half a second, and can hang.
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""JAX, jaxlib and the CUDA plugins."""

@@ -1,0 +1,1 @@
+"""PyTorch, its companions and Triton."""

@@ -1,0 +1,1 @@
+"""Machines, builds, device code and verdicts, for any vendor. No I/O."""

@@ -1,0 +1,131 @@
+"""The text of a lock, in either format. No I/O."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from archpin import secrets
+from archpin.errors import UsageError
+from archpin.index import urls
+from archpin.index.pages import parse_version
+from archpin.index.settings import IndexSettings
+from archpin.outputs import pylock, record
+from archpin.outputs.addresses import framework_pages, requirement_for
+from archpin.outputs.hashes import Hashes
+from archpin.outputs.pylock import Located
+from archpin.planning.model import Plan
+from archpin.plugins.packages import chosen_version
+from archpin.requirements.model import Wanted
+
+TITLE = "# Written by `archpin lock`."
+
+
+def is_pylock(path: str | Path) -> bool:
+    return bool(re.fullmatch(r"pylock(\.[^.]+)?\.toml", Path(path).name))
+
+
+def as_pylock(plan: Plan, located: list[Located], base: Path) -> str:
+    python = plan.request.python
+    about = {
+        "environments": [python.platform_marker],
+        "requires-python": f"=={python.markers['python_version']}.*",
+        "tool": {"archpin": record.targets(plan) | record.reach(plan)},
+    }
+    return pylock.render(located, base, about)
+
+
+def as_requirements(
+    plan: Plan,
+    located: list[Located],
+    base: Path,
+    settings: IndexSettings,
+    with_settings: Callable[[str, str], str],
+) -> str:
+    if unhashable := [each.package.name for each in located if each.sha256 is None]:
+        hint = "pip refuses a file in which only some lines have hashes. Write pylock.toml instead."
+        raise UsageError(f"{', '.join(unhashable)} comes from a folder or a VCS, which has no hash.", [hint])
+    lines = [
+        f"{TITLE} Install it with pip or uv: pip install -r THIS_FILE",
+        record.as_comment(record.targets(plan) | record.reach(plan)),
+        *_index_lines(plan, base, settings),
+    ]
+    for each in located:
+        line = f"{requirement_for(each, base)} \\\n    --hash=sha256:{each.sha256}"
+        lines.append(with_settings(line, each.package.name) if each.package.needs_build else line)
+    return "\n".join(lines) + "\n"
+
+
+def _index_lines(plan: Plan, base: Path, settings: IndexSettings) -> list[str]:
+    """Only the places that the plan uses, so that one machine's settings do not leak into the file."""
+    files = [package.file for package in plan.packages if package.file and not package.file.from_framework]
+
+    def used(locations: Iterable[str]) -> list[str]:
+        plain = map(urls.public, filter(None, locations))
+        return [
+            url
+            for url in plain
+            if any((file.source + "/").startswith(url.rstrip("/") + "/") for file in files)
+        ]
+
+    main = next((index.url for index in settings.indexes if index.default and not index.flat), "")
+    indexes = (*settings.indexes, *(index for _, index in settings.ties))
+    extra = used(index.url for index in indexes if index.url != main and not index.flat)
+    links = [
+        url if " " in (path := pylock.place(url, base).get("path", url)) else path
+        for url in used((*settings.find_links, *(index.url for index in indexes if index.flat)))
+    ]
+    return [
+        *(["--no-index"] if settings.no_index else []),
+        *([f"--index-url {urls.public(main)}"] if main else []),
+        *(f"--extra-index-url {url}" for url in dict.fromkeys(extra)),
+        *(f"--find-links {link}" for link in (*links, *framework_pages(plan.packages))),
+    ]
+
+
+def versions_in_requirements(text: str) -> dict[str, Version]:
+    pins = re.findall(r"^([\w.-]+)(?:\[.*?\])?===?([\w.+!]+)", text, re.MULTILINE)
+    return {canonicalize_name(name): version for name, spelled in pins if (version := parse_version(spelled))}
+
+
+def hashes_in(requirements: Iterable[Wanted]) -> dict[tuple[str, Version], Hashes]:
+    found = {}
+    for wanted in (each for each in requirements if each.hashes):
+        for version in filter(None, (parse_version(each.version) for each in chosen_version(wanted))):
+            found[wanted.name, version] = Hashes(wanted.hashes)
+    return found
+
+
+def without_secrets(text: str, name: str, *, expands_variables: bool) -> str:
+    """A secret's variable is written back where the format allows it.
+
+    Otherwise the file cannot be written.
+    """
+    safe = secrets.write_back(text)
+    hidden = safe.count(secrets.HIDDEN) > text.count(secrets.HIDDEN)
+    if safe == text or (expands_variables and not hidden):
+        return safe
+    line = next(
+        new
+        for old, new in zip(text.splitlines(), safe.splitlines(), strict=True)
+        if old != new and (secrets.HIDDEN in new or not hidden)
+    )
+    hint = (
+        "Put the token in netrc, or in a requirements file as ${NAME}, "
+        "and lock with -o NAME.txt, which keeps the variable."
+    )
+    raise UsageError(f"{name} would hold a secret, in: {line.strip()[:300]}", [hint])
+
+
+def group_name(plan: Plan) -> str:
+    """The `<name>` in pylock.<name>.toml."""
+    return (
+        "-".join(
+            dict.fromkeys(f"sm{''.join(map(str, device.gpu.capability))}" for device in plan.request.devices)
+        )
+        or "cpu"
+    )

@@ -1,0 +1,117 @@
+"""A package's metadata and device code, wherever the package is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from archpin.errors import UsageError
+from archpin.index import urls
+from archpin.index.client import Client
+from archpin.index.pages import File, parse_version, split_filename
+from archpin.model.facts import Facts
+from archpin.planning.model import Package
+from archpin.plugins.interfaces import Vendor
+from archpin.plugins.packages import Release
+from archpin.requirements.model import Link, Wanted, from_standard
+from archpin.target.installed import Installed
+from archpin.target.python import Python
+from archpin.tasks import Once
+from archpin.wheels.builds import Builder, Described
+from archpin.wheels.catalog import Catalog
+from archpin.wheels.installed import InstalledReader
+from archpin.wheels.metadata import Metadata
+from archpin.wheels.reader import WheelReader
+
+
+class PackageReader:
+    """Reads wheels, sdists, links and installed packages, each once."""
+
+    def __init__(self, client: Client, builder: Builder, catalog: Catalog) -> None:
+        self._client, self._builder = client, builder
+        self.wheels = WheelReader(client, catalog)
+        self.on_disk = InstalledReader(client.cache)
+        self._conclusions: Once[tuple[File | Installed, Vendor], Facts] = Once(
+            lambda key: self._conclude(*key)
+        )
+        #: For a VCS link, the link to the commit that it is to stay at.
+        self.locked_commits: dict[Link, Link] = {}
+        self.linked: Once[Link, Package] = Once(self._linked)
+
+    def metadata(self, package: Package) -> Metadata:
+        if package.installed:
+            return self.on_disk.metadata(package.installed)
+        for entry in self._builder.subprocesses.options.dependency_metadata:
+            if entry["name"] == package.name and parse_version(entry.get("version", "")) in (
+                None,
+                package.version,
+            ):
+                requires, extras = (
+                    tuple(entry.get("requires-dist", ())),
+                    tuple(entry.get("provides-extra", ())),
+                )
+                return Metadata(
+                    package.name,
+                    str(package.version),
+                    entry.get("requires-python", ""),
+                    requires,
+                    extras,
+                    True,
+                )
+        if package.file:
+            return (self.wheels.metadata if package.file.is_wheel else self._builder.sdist)(package.file)
+        assert package.link
+        return self._described(package.link).metadata
+
+    def facts(self, package: Package, vendor: Vendor) -> Facts | None:
+        """None for what has yet to be compiled."""
+        source = package.installed or (package.file if package.file and package.file.is_wheel else None)
+        return self._conclusions((source, vendor)) if source else None
+
+    def _conclude(self, source: File | Installed, vendor: Vendor) -> Facts:
+        return vendor.conclude(
+            self.wheels.survey(source, vendor)
+            if isinstance(source, File)
+            else self.on_disk.survey(source, vendor)
+        )
+
+    def named(self, requirements: Iterable[Wanted], python: Python) -> tuple[Wanted, ...]:
+        """The requirements that apply to `python`, with a name for each link that had none."""
+        applying = [wanted for wanted in requirements if python.applies(wanted.marker)]
+        self._client.credentials.remember(
+            wanted.link.url.removeprefix("git+") for wanted in applying if wanted.link
+        )
+        return tuple(
+            each._replace(name=self.linked(each.link).name) if each.link and not each.name else each
+            for each in applying
+        )
+
+    def _described(self, link: Link) -> Described:
+        return self._builder.source(self.locked_commits.get(link, link))
+
+    def _linked(self, link: Link) -> Package:
+        parts = (
+            None if link.is_vcs or link.fragment("subdirectory") else split_filename(urls.file_name(link.url))
+        )
+        if parts and parts[2] and (version := parse_version(parts[1])):
+            file = File.at(link.url, version, link.fragment("sha256"))
+            return Package(Release(parts[0], version, version.local or ""), file, link)
+        metadata, commit = self._described(link)
+        if not (version := parse_version(metadata.version)):
+            raise UsageError(f"{urls.public(link.url)} has the invalid version {metadata.version!r}.")
+        return Package(Release(canonicalize_name(metadata.name), version), link=link, commit=commit)
+
+
+@lru_cache(maxsize=16384)
+def dependency(line: str) -> Wanted | None:
+    """A line of Requires-Dist, or None if it is not valid."""
+    try:
+        wanted = from_standard(Requirement(line))
+        if wanted.link:
+            urls.origin(wanted.link.url)
+    except (ValueError, RecursionError):
+        return None
+    return wanted

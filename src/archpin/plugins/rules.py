@@ -1,0 +1,127 @@
+"""Questions about any package, answered by all the plug-ins together. No I/O."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from archpin import registry
+from archpin.model.facts import Facts
+from archpin.model.hardware import Device, vendor_of
+from archpin.model.verdicts import Status, Verdict, for_all_gpus
+from archpin.plugins.packages import Context, PackageRules, Release, rules_for
+from archpin.resolver.model import Need
+from archpin.tables import table
+
+
+def is_brought_along(name: str) -> bool:
+    """Whether it is there for a framework's sake, so that it comes and goes with that framework's build."""
+    return rules_for(name).is_brought_along(name)
+
+
+def is_framework(name: str) -> bool:
+    return rules_for(name).role(name) == "framework"
+
+
+def stands_alone(name: str) -> bool:
+    """Whether it is more than a framework's library. A plugin is: it says which runtime is used."""
+    return rules_for(name).allows_one_edition(name) or not is_brought_along(name)
+
+
+@registry.cached
+def is_gpu_name(name: str) -> bool:
+    """Whether the name alone marks a GPU package."""
+    stated = edition_template(name) or any(vendor.has_floor(name) for vendor in registry.vendors())
+    return bool(stated) or type(rules_for(name)) is not PackageRules
+
+
+def edition_template(name: str) -> str | None:
+    """For a project whose name carries the runtime major, that name with `{}` in its place."""
+    return next(filter(None, (vendor.edition_template(name) for vendor in registry.vendors())), None)
+
+
+def without_major(name: str) -> str:
+    """One name for a project's editions for every major. Only their files tell whether they clash."""
+    for vendor in registry.vendors():
+        name = vendor.without_major(name)
+    return name
+
+
+@cache
+def rows_named(kind: str, name: str) -> list[dict[str, Any]]:
+    """The rows of one kind in indexes/packages.toml that are about a package."""
+    return [row for row in table("packages")[kind] if re.fullmatch(row["package"], name)]
+
+
+def rows_for(kind: str, release: Release) -> list[dict[str, Any]]:
+    rows = rows_named(kind, release.name)
+    return [
+        row
+        for row in rows
+        if SpecifierSet(row.get("versions", "")).contains(release.version, prereleases=True)
+    ]
+
+
+def reads(release: Release, context: Context) -> bool:
+    """Whether its device code matters."""
+    optional = context.devices and all(
+        context.vendor.is_optional(release.name, each) for each in context.devices
+    )
+    return not (context.plain or optional) and rules_for(release.name).reads(release, context)
+
+
+def floor(release: Release, devices: Sequence[Device]) -> str | None:
+    """Why the package's own authors rule out one of these GPUs."""
+    reasons = (
+        plugin.floor(release, gpu) for gpu, _, _ in devices for plugin in (gpu.vendor, *registry.frameworks())
+    )
+    return next(filter(None, reasons), None)
+
+
+def ceiling(release: Release, devices: Sequence[Device]) -> str | None:
+    return next(filter(None, (gpu.vendor.ceiling(release, gpu) for gpu, _, _ in devices)), None)
+
+
+def faults(release: Release, devices: Sequence[Device]) -> Iterator[tuple[str, str]]:
+    yield from vendor_of(devices).faults(release, devices)
+
+
+def _judge_one(release: Release, facts: Facts | None, device: Device, context: Context) -> Verdict | None:
+    if release.build and (why := ceiling(release, (device,))):
+        return Verdict(Status.CANNOT, why)
+    if context.vendor.is_optional(release.name, device):
+        return None
+    return rules_for(release.name).judge(release, facts, device, context)
+
+
+def judge(release: Release, facts: Facts | None, context: Context) -> Verdict | None:
+    """The verdict for every target GPU together. None if it has nothing to do with the GPU."""
+    verdicts = [verdict for each in context.devices if (verdict := _judge_one(release, facts, each, context))]
+    return for_all_gpus(verdicts) if verdicts else None
+
+
+def needs(release: Release, context: Context) -> Iterator[Need]:
+    """What the release requires and does not say."""
+    yield from rules_for(release.name).needs(release, context)
+    for row in rows_for("cap", release):
+        for added in map(Requirement, row["adds"]):
+            yield Need(added.name, added.specifier, optional=True, why=row["source"])
+    for plugin in registry.plugins():
+        yield from plugin.needs(release, context)
+
+
+def majors(release: Release, facts: Facts | None) -> frozenset[int]:
+    """The runtime majors that it can share an environment with. Empty if any.
+
+    A wheel that has its runtime inside it, and loads none of the vendor's libraries, does not mind.
+    """
+    own = rules_for(release.name)
+    if not (own.role(release.name) != "other" or edition_template(release.name) or (facts and facts.linked)):
+        return frozenset()
+    named = own.major(release)
+    return frozenset([named]) if named else facts.majors if facts else frozenset()

@@ -1,1 +1,0 @@
-"""What is particular to torch, JAX, NVIDIA's libraries and Triton. No I/O."""

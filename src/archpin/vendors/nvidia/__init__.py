@@ -1,0 +1,1 @@
+"""NVIDIA's GPUs, CUDA's device code, and NVIDIA's own wheels."""

@@ -1,0 +1,120 @@
+"""Sample a wheel's libraries for device code, within a budget of bytes.
+
+`baseline` draws the conclusions.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from archpin import limits, registry
+from archpin.model.facts import Sample, Survey
+from archpin.model.numbers import Number, dotted
+from archpin.vendors.nvidia.code import spell
+from archpin.vendors.nvidia.fatbin import MAGIC, fatbins
+from archpin.wheels.archive import LIBRARY, Contents, Member
+
+#: The part of a bundled cuDNN that every network uses. Its list of GPUs is not the framework's.
+_BUNDLED_CUDNN = re.compile(r"cudnn_ops(_infer)?(64_\d+\.dll|\.so\.\d+)$")
+_CUDA_NAME = re.compile(r"cuda|cudnn|cublas|nvrtc|gpu|^nvidia/", re.IGNORECASE)
+_CUDA_SIGNS = (MAGIC, b"libcudart", b"libcuda.so", b"__cudaRegisterFatBinary", b".nv_fatb")
+#: Libraries whose version is the CUDA major's, as Linux and Windows name them.
+_LINKED = re.compile(rb"(?:cudart|cublas|cublasLt|nvrtc)(?:(?:[-.][0-9a-f]{8})?\.so\.|64_)(1\d)")
+#: Past the table of linked names: a library that opens cuBLAS by name at run time, as CTranslate2 does.
+_OPENED = re.compile(rb"cublas(?:\.so\.|64_)(1\d)")
+
+_MOST_LIBRARIES = 24
+_SNIFF_BYTES = 96 * 1024
+_FIRST_LOOK_BYTES = 4 * limits.MIB
+_MAIN_LIBRARY_BYTES = 32 * limits.MIB
+_LINK_TABLE_BYTES = 8 * limits.MIB
+#: How far a sample goes past the first fatbin. cuSPARSE opens with 9 MB of kernels for sm_70 and up.
+_SAMPLE_BYTES = 16 * limits.MIB
+
+
+def survey(contents: Contents, *, hinted: bool) -> Survey:
+    """Survey a wheel. Unless its metadata `hinted` at GPUs, a cheap look decides whether to go on."""
+    libraries = sorted(contents.find(LIBRARY), key=lambda member: (-member.size, member.name))
+    frameworks = registry.frameworks()
+    declares = any(each.declares_build_in(member.name) for each in frameworks for member in libraries)
+    if not (hinted or declares or _shows_cuda(contents, libraries)):
+        return Survey()
+    said = next(filter(None, (each.declared_build(contents, libraries) for each in frameworks)), Survey())
+    if said.stated == "cpu":
+        return said
+    if said.declared:
+        bundled = (each for each in libraries if _BUNDLED_CUDNN.search(each.name))
+        return said._replace(
+            samples=tuple(sample(each.name, contents.stream(each, _FIRST_LOOK_BYTES))[0] for each in bundled)
+        )
+    return _sample_all(contents, libraries[:_MOST_LIBRARIES])._replace(stated=said.stated)
+
+
+def _shows_cuda(contents: Contents, libraries: list[Member]) -> bool:
+    """Whether a library's name says CUDA, or the symbols at the start of the largest do."""
+    if any(_CUDA_NAME.search(member.name) for member in libraries):
+        return True
+    small = sum(member.size for member in libraries) <= _SNIFF_BYTES
+    own = [member for member in libraries if ".libs/" not in member.name]
+    chunks = (
+        chunk
+        for member in (libraries if small else own[:1])
+        for _, chunk in contents.stream(member, _SNIFF_BYTES)
+    )
+    return any(sign in chunk for chunk in chunks for sign in _CUDA_SIGNS)
+
+
+def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
+    """Look into every library, and far into the largest.
+
+    If that finds no device code, and a library loads CUDA or is named for it, spend the rest of the budget.
+    """
+    left = limits.SURVEY_BYTES
+    samples, unfinished = [], []
+    for position, member in enumerate(libraries):
+        budget = min(left, _FIRST_LOOK_BYTES if position else _MAIN_LIBRARY_BYTES)
+        found, spent = sample(member.name, contents.stream(member, budget))
+        left -= spent
+        if found.counts or found.links:
+            samples.append(found)
+        if not found.counts and spent >= budget and budget < member.size:
+            unfinished.append(member)
+    for member in reversed(unfinished[:]):
+        if left <= 0 or any(found.counts for found in samples):
+            break
+        if not samples and not _CUDA_NAME.search(member.name):
+            continue
+        found, spent = sample(member.name, contents.stream(member, left))
+        if found.counts:
+            samples = [*(other for other in samples if other.library != member.name), found]
+        if spent < left:
+            unfinished.remove(member)
+        left -= spent
+    return Survey(tuple(samples), unsettled=bool(unfinished) and not any(found.counts for found in samples))
+
+
+def sample(library: str, stream: Iterable[tuple[int, bytes]], *, whole: bool = False) -> tuple[Sample, int]:
+    """Count the fatbins at the start of a library, or in the `whole` of it. Also gives the bytes spent."""
+    counts: Counter[str] = Counter()
+    isa: Number = ()
+    links, zstd, spent, stop_at = 0, False, 0, float("inf")
+
+    def chunks() -> Iterator[bytes]:
+        nonlocal spent, links
+        seen = 0
+        for spent, chunk in stream:
+            if not links and (match := (_LINKED if seen < _LINK_TABLE_BYTES else _OPENED).search(chunk)):
+                links = int(match[1])
+            seen += len(chunk)
+            yield chunk
+            if spent >= stop_at:
+                return
+
+    for fatbin in fatbins(chunks()):
+        counts[spell(fatbin.targets)] += 1
+        isa, zstd = max(isa, fatbin.isa or ()), zstd or fatbin.zstd
+        if not whole:
+            stop_at = min(stop_at, spent + _SAMPLE_BYTES)
+    return Sample(library, dict(counts), dotted(isa), zstd, links), spent
