@@ -88,7 +88,7 @@ def test_an_invalid_requirement_in_an_extra_rejects_the_release(among):
     ]
     assert among(wheels, "app[x]").versions == {"app": "1", "numpy": "2"}
     ran = among(wheels, "app[x]==2")
-    assert (ran.code, "'numpy>=1.*" in ran.err, "is not valid" in ran.err) == (3, True, True)
+    assert (ran.code, "numpy>=1.*" in ran.err, "is not valid" in ran.err) == (3, True, True)
     assert among(wheels, "app").versions == {"app": "2"}
 
 
@@ -120,6 +120,16 @@ def test_the_blocker_comes_first_and_can_be_accepted(resolve, index):
         "2.7.1",
         True,
     )
+
+
+def test_a_pure_release_follows_a_compiled_one_that_has_no_device_code(among):
+    torches = [torch_wheel("2.11.0", "13.0", NEW), torch_wheel("2.9.1", "12.8", NEW)]
+    compiled = wheel("serve", "2", ["torch==2.11.0"], {"serve/router.so": b"\x7fELF"})
+    ran = among([*torches, compiled, wheel("serve", "1", ["torch==2.9.1"])], "serve --gpu H100 --driver 550")
+    assert ran.versions == {"serve": "1", "torch": "2.9.1+cu128"}
+    kernels = [gpu_wheel("ops", "2", NEW, 13, ["torch==2.11.0"]), wheel("ops", "0.0.1")]
+    ran = among(kernels, "ops --gpu H100 --driver 550")
+    assert (ran.code, "driver 580" in ran.err, "--accept" in ran.err) == (3, True, False)
 
 
 def test_another_python_is_no_remedy_if_it_only_drops_the_framework(among):

@@ -24,6 +24,8 @@ class Reason(Enum):
     NATIVE_CODE = auto()
     NO_CODE = auto()
     CPU_BUILD = auto()
+    #: The framework that it is tied to cannot run. Its own code was not read.
+    FRAMEWORK = auto()
     OTHER = auto()
 
 

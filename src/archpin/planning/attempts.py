@@ -44,7 +44,8 @@ class NoPlanError(Exception):
     @property
     def names(self) -> set[str]:
         """The packages that had a part in it."""
-        return {each.name for each in self.conflicts} | {each.release.name for each in self.rejections}
+        refused = {name for each in self.rejections for name in (each.release.name, each.about) if name}
+        return {each.name for each in self.conflicts} | refused
 
 
 class _Variant(NamedTuple):

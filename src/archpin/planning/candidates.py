@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +14,7 @@ from packaging.version import Version
 from archpin.index import urls
 from archpin.index.finder import variant_of
 from archpin.index.pages import File
-from archpin.model.verdicts import Status
+from archpin.model.verdicts import Reason, Status
 from archpin.planning.judging import Judge, Outcome, release_of
 from archpin.planning.listings import Listing, public
 from archpin.planning.model import Package, Rejection, Request
@@ -27,8 +27,8 @@ from archpin.secrets import write_back
 from archpin.target.installed import Installed
 from archpin.wheels.reader import is_native
 
-#: After a build fails, this many of the next are read at once.
-_LOOKAHEAD = 6
+#: After a build fails, or so many releases have not done, this many of the next are read at once.
+_PATIENCE, _LOOKAHEAD = 2, 6
 _UNCHECKED = "it shows no device code, so it cannot stand in for a GPU build"
 
 
@@ -55,6 +55,30 @@ def _is_from(installed: Installed, link: Link) -> bool:
     """Whether the link is to the same place, at whatever revision."""
     address = re.sub(r"^\w+\+|(@[^/]*)?(#.*)?$", "", urls.public(link.url))
     return address == installed.direct_url.get("url")
+
+
+class _EarlierBuilds:
+    """What a project's better builds have shown: whether it is one that needs device code."""
+
+    def __init__(self, has_device_code: Callable[[File], bool]) -> None:
+        self._has_device_code = has_device_code
+        self._refused = False
+        self._unread: File | None = None
+        #: Whether one of them runs, and is tied to a runtime.
+        self.has_runtime = False
+        self.reason = "it does not go with the other packages"
+
+    def add(self, rejection: Rejection, file: File) -> None:
+        self.reason = rejection.reason
+        if rejection.code is Reason.FRAMEWORK:
+            self._unread = self._unread or file
+        else:
+            self._refused = True
+
+    @property
+    def ruled_out(self) -> bool:
+        """Of the wheels that were skipped for their framework's sake, the newest speaks for all."""
+        return self._refused or (self._unread is not None and self._has_device_code(self._unread))
 
 
 class Candidates:
@@ -133,42 +157,45 @@ class Candidates:
         build that a GPU ruled out, or that is tied to a runtime: not an sdist, a placeholder or an old CPU
         release. The last resort is a pure-Python wheel that was released beside such a build.
         """
-        groups = self._files(name, needs)
-        ruled_out, has_runtime, own = False, False, rules_for(name)
+        groups, own = self._files(name, needs), rules_for(name)
+        earlier = _EarlierBuilds(partial(self._judge.has_device_code, name))
         unknown: list[Package] = []
         pure: list[Package] = []
-        while (files := next(groups, None)) is not None:
+        for passed in itertools.count():
+            if (files := next(groups, None)) is None:
+                break
+            if passed >= _PATIENCE:
+                groups = self._look_ahead(name, [], groups)
             jit: list[Package] = []
-            refusal = ""
             for position, file in enumerate(files):
-                if ruled_out and not file.is_wheel:
+                if not file.is_wheel and earlier.ruled_out:
                     yield Rejection(release_of(name, file), "unchecked", _UNCHECKED)
                     continue
                 for outcome in self._judge.file((name, file)):
                     if isinstance(outcome, Rejection):
                         if outcome.kind in ("gpu", "floor"):
-                            ruled_out, refusal = True, refusal or outcome.reason
+                            earlier.add(outcome, file)
                             groups = self._look_ahead(name, files[position + 1 :], groups)
                         yield outcome
                     elif outcome.verdict is None:
-                        if not (ruled_out or has_runtime) or own.accepts_cpu_build(name):
+                        if own.accepts_cpu_build(name) or not (earlier.has_runtime or earlier.ruled_out):
                             yield outcome
                         elif not is_native(file) and any(map(is_native, files[:position])):
-                            pure.append(
-                                replace(outcome, fallback=refusal or "it does not go with the other packages")
-                            )
+                            pure.append(replace(outcome, fallback=earlier.reason))
                         else:
                             yield Rejection(outcome.release, "unchecked", _UNCHECKED)
                     elif outcome.verdict.status is Status.RUNS:
-                        has_runtime = has_runtime or bool(outcome.majors and not rules.is_gpu_name(name))
+                        earlier.has_runtime |= bool(outcome.majors and not rules.is_gpu_name(name))
                         yield outcome
-                    elif outcome.verdict.status is Status.UNKNOWN and (ruled_out or own.must_show_code(name)):
+                    elif outcome.verdict.status is Status.UNKNOWN and (
+                        own.must_show_code(name) or earlier.ruled_out
+                    ):
                         unknown.append(outcome)
                     else:
                         jit.append(outcome)
             yield from jit
         for package in unknown:
-            yield Rejection(package.release, "unchecked", _UNCHECKED) if ruled_out else package
+            yield Rejection(package.release, "unchecked", _UNCHECKED) if earlier.ruled_out else package
         yield from (self._fallbacks.setdefault(each.file, each) for each in pure)
 
     def _look_ahead(self, name: str, rest: list[File], groups: Iterator[list[File]]) -> Iterator[list[File]]:

@@ -61,13 +61,11 @@ def abandoned(choice: Choice[Package], conflict: Conflict) -> Rejection:
     elif conflict.tried:
         but = f"and then {_cause(conflict)}"
     elif limits:
-        but = (
-            "of which nothing is left once "
-            f"{' and '.join(f'{_who(each)} {each.need.explained}' for each in limits)}"
-        )
+        but = "but " + " and ".join(f"{_who(each)} {each.need.explained}" for each in limits)
     else:
         but = "which cannot be had"
-    return Rejection(release, "conflict", f"it needs {own.need.explained}, {but}", about=conflict.name)
+    needs = " and ".join(each.need.explained for each in conflict.demands if each.by == choice)
+    return Rejection(release, "conflict", f"it needs {needs}, {but}", about=conflict.name)
 
 
 def _cause(conflict: Conflict) -> str:

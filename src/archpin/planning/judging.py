@@ -9,7 +9,7 @@ from archpin import registry
 from archpin.index import urls
 from archpin.index.finder import variant_of
 from archpin.index.pages import File, parse_version
-from archpin.model.verdicts import Status, Verdict
+from archpin.model.verdicts import Reason, Status, Verdict
 from archpin.planning.model import Package, Rejection, Request
 from archpin.planning.reader import dependency
 from archpin.planning.sources import Sources
@@ -39,7 +39,7 @@ class Judge:
         outcomes: Callable[[Need], Iterator[Outcome]],
     ) -> None:
         """`outcomes` gives the outcomes for a need on a framework."""
-        free = request.no_deps or request.overrides or request.excluded or request.leeway.accepted
+        free = request.no_deps or request.overrides or request.excluded
         self._outcomes = outcomes if context.devices and not free else None
         self._accepted = request.leeway.accepted
         self._sources, self._python, self._context = sources, request.python, context
@@ -104,11 +104,14 @@ class Judge:
                 return None
             if outcome.kind == "gpu":
                 outcomes.append(outcome)
-        return (
-            Rejection(package.release, "gpu", f"its {framework.name} cannot run: {outcomes[0].reason}")
-            if outcomes
-            else None
-        )
+        if not outcomes:
+            return None
+        why = f"its {framework.name} cannot run: {outcomes[0].reason}"
+        return Rejection(package.release, "gpu", why, about=framework.name, code=Reason.FRAMEWORK)
+
+    def has_device_code(self, name: str, file: File) -> bool:
+        facts = self._sources.reader.facts(Package(release_of(name, file), file), self._context.vendor)
+        return bool(facts and facts.uses_gpu)
 
     def _unusable(self, package: Package) -> Rejection | None:
         """What pip would also refuse. An sdist is not built for this: its index speaks for it."""

@@ -179,7 +179,7 @@ class Rejection(NamedTuple):
     kind: Literal["gpu", "floor", "major", "conflict", "python", "unchecked", "other"]
     reason: str
     evidence: str = ""
-    #: For a conflict, the package that it is over.
+    #: The other package that it is over, if any.
     about: str = ""
     code: Reason = Reason.OTHER
 

@@ -21,7 +21,7 @@ def relevant(plan: Plan) -> list[Rejection]:
 def _matters(rejection: Rejection, plan: Plan, typed: SpecifierSet | None) -> bool:
     release, chosen = rejection.release, plan.by_name.get(rejection.release.name)
     if rejection.kind in ("python", "unchecked") or (
-        rejection.kind == "conflict" and not (chosen and chosen.is_gpu)
+        rejection.kind == "conflict" and not (chosen and chosen.is_gpu) and not _over_gpu(rejection, plan)
     ):
         return False  # Any installer would have done the same.
     if chosen is None:
@@ -32,6 +32,13 @@ def _matters(rejection: Rejection, plan: Plan, typed: SpecifierSet | None) -> bo
         return release.version in without_label(typed) or release.version > chosen.version
     installed = plan.request.installed.get(release.name)
     return release.version > chosen.version or bool(installed and installed.version == release.version)
+
+
+def _over_gpu(rejection: Rejection, plan: Plan) -> bool:
+    """Whether a conflict is over a package whose builds a GPU ruled out."""
+    return any(
+        each.release.name == rejection.about and each.kind in ("gpu", "floor") for each in plan.rejected
+    )
 
 
 def summarize(rejections: Iterable[Rejection]) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from archpin.errors import ArchpinError
 from archpin.model.hardware import Driver, Machine, alike, devices, vendor_of
+from archpin.model.verdicts import Reason
 from archpin.planning.attempts import NoPlanError, solve
 from archpin.planning.model import Plan, Request
 from archpin.planning.repository import RUNTIME
@@ -26,7 +27,11 @@ def remedies(failed: NoPlanError, request: Request, sources: Sources) -> Iterato
     """Each has been solved, and has the GPU packages that were in the way."""
     kinds = {each.kind for each in failed.rejections}
     hardware = "gpu" in kinds or RUNTIME in failed.names
-    refused = dict.fromkeys(each.release.name for each in failed.rejections if each.kind in ("gpu", "floor"))
+    refused = dict.fromkeys(
+        each.release.name
+        for each in failed.rejections
+        if each.kind in ("gpu", "floor") and each.code is not Reason.FRAMEWORK
+    )
     frameworks = set(filter(rules.is_framework, failed.names))
 
     def attempt(changed: Request) -> Plan | None:

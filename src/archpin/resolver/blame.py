@@ -26,11 +26,12 @@ def essential(demands: Sequence[Demand], repository: Repository[C]) -> list[Dema
             }
             for each in kept
         }
-        for each in reversed(list(kept)):
+        plain = [each for each in kept if each.need.limits_only_version]
+        if len(set().union(*(excluded[each] for each in plain))) == len(versions):
+            kept = plain  # Nothing is left for a build or a link to choose from.
+        for each in reversed(plain):
             others = [other for other in kept if other is not each]
-            if each.need.limits_only_version and excluded[each] <= set().union(
-                *(excluded[other] for other in others)
-            ):
+            if excluded[each] <= set().union(*(excluded[other] for other in others)):
                 kept = others
     if all(need.optional for need, _ in kept):
         kept.insert(0, next(each for each in demands if not each.need.optional))

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from archpin import limits, registry
 from archpin.model.facts import Sample, Survey
 from archpin.model.numbers import Number, dotted
+from archpin.tasks import concurrently
 from archpin.vendors.nvidia.code import spell
 from archpin.vendors.nvidia.fatbin import MAGIC, fatbins
 from archpin.wheels.archive import LIBRARY, Contents, Member
@@ -25,7 +26,9 @@ _LINKED = re.compile(rb"(?:cudart|cublas|cublasLt|nvrtc)(?:(?:[-.][0-9a-f]{8})?\
 #: Past the table of linked names: a library that opens cuBLAS by name at run time, as CTranslate2 does.
 _OPENED = re.compile(rb"cublas(?:\.so\.|64_)(1\d)")
 
+#: So few that a look into each stays within the budget for the wheel.
 _MOST_LIBRARIES = 24
+_LOOKS_AT_ONCE = 4
 _SNIFF_BYTES = 96 * 1024
 _FIRST_LOOK_BYTES = 4 * limits.MIB
 _MAIN_LIBRARY_BYTES = 32 * limits.MIB
@@ -73,9 +76,11 @@ def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
     """
     left = limits.SURVEY_BYTES
     samples, unfinished = [], []
-    for position, member in enumerate(libraries):
-        budget = min(left, _FIRST_LOOK_BYTES if position else _MAIN_LIBRARY_BYTES)
-        found, spent = sample(member.name, contents.stream(member, budget))
+    budgets = [min(left, _FIRST_LOOK_BYTES if at else _MAIN_LIBRARY_BYTES) for at in range(len(libraries))]
+    looks = list(zip(libraries, budgets, strict=True))
+    # Each look is a chain of small requests, so they are made side by side.
+    results = concurrently(lambda look: sample(look[0].name, contents.stream(*look)), looks, _LOOKS_AT_ONCE)
+    for (member, budget), (found, spent) in zip(looks, results, strict=True):
         left -= spent
         if found.counts or found.links:
             samples.append(found)
