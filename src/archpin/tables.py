@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from archpin import toml
+
+if TYPE_CHECKING:
+    from packaging.version import Version
 
 _PACKAGE = Path(__file__).parent
 #: Inside the package in a wheel, at the top level in a checkout.
@@ -17,3 +21,16 @@ FOLDER = _PACKAGE / "indexes" if (_PACKAGE / "indexes").is_dir() else _PACKAGE.p
 def table(name: str) -> dict[str, Any]:
     data: dict[str, Any] = toml.loads((FOLDER / f"{name}.toml").read_text("utf-8"))
     return data
+
+
+@cache
+def rows_named(kind: str, name: str) -> list[dict[str, Any]]:
+    """The rows of one kind in indexes/packages.toml that are about a package."""
+    return [row for row in table("packages")[kind] if re.fullmatch(row["package"], name)]
+
+
+def rows_for(kind: str, name: str, version: Version) -> list[dict[str, Any]]:
+    from packaging.specifiers import SpecifierSet
+
+    rows = rows_named(kind, name)
+    return [row for row in rows if SpecifierSet(row.get("versions", "")).contains(version, prereleases=True)]

@@ -141,12 +141,18 @@ def _solve(variant: _Variant, sources: Sources, rounds: int) -> Plan:
     for choice in choices:
         needs[choice.name] += (need for need in solution.choices[choice] if need.name != RUNTIME)
     rejected = [each for listed in repository.rejections.values() for each in listed.values()]
+    refusals = {
+        each.release.name: each.reason for each in reversed(rejected) if each.kind in ("gpu", "floor")
+    }
     notes = (repository.unknown_extras.get((choice.candidate, choice.extra)) for choice in choices)
     return Plan(
         request,
         tuple(sorted({choice.candidate for choice in choices}, key=lambda package: package.name)),
         {name: tuple(listed) for name, listed in needs.items()},
-        (*rejected, *(abandoned(*each) for each in solution.abandoned.items() if each[0].name != RUNTIME)),
+        (
+            *rejected,
+            *(abandoned(*each, refusals) for each in solution.abandoned.items() if each[0].name != RUNTIME),
+        ),
         tuple(filter(None, notes)),
     )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from archpin.planning.model import Package, Rejection
 from archpin.planning.repository import RUNTIME
@@ -43,38 +43,38 @@ def demands_of(conflict: Conflict) -> Iterator[str]:
         yield from (f"{_who(each)} {each.need.explained}" for each in conflict.demands)
 
 
-def abandoned(choice: Choice[Package], conflict: Conflict) -> Rejection:
-    """Why a candidate that runs is not in the plan."""
-    release = choice.candidate.release
+def abandoned(choice: Choice[Package], conflict: Conflict, refusals: Mapping[str, str]) -> Rejection:
+    """Why a candidate that runs is not in the plan. `refusals` has what GPUs said of each package."""
+    release, root = choice.candidate.release, conflict
+    while root.tried:
+        root = root.tried[0][1]
+    lacking = f"which cannot be had{f' ({refusals[root.name]})' if root.name in refusals else ''}"
     if itself := _rules_itself_out(conflict):
-        return Rejection(release, "other" if itself.by == choice else "conflict", _cause(conflict))
-    own = next((each for each in conflict.demands if each.by == choice), None)
+        return Rejection(release, "other" if itself.by == choice else "conflict", itself.need.why)
+    own = [each for each in conflict.demands if each.by == choice]
     others = [each for each in conflict.demands if each.by != choice]
-    if own is None:
-        return Rejection(release, "conflict", f"with it, {_cause(conflict)}", about=conflict.name)
+    if not own:
+        return Rejection(release, "conflict", f"with it, {_cause(root, lacking)}", about=root.name)
     if conflict.name == RUNTIME:
         rest = " and ".join(f"{each.by.candidate} is {_built_for(each)}" for each in others if each.by)
-        return Rejection(release, "major", f"it is {_built_for(own)}, and {rest or 'the rest is not'}")
+        return Rejection(release, "major", f"it is {_built_for(own[0])}, and {rest or 'the rest is not'}")
     limits = [each for each in others if each.need.specifier or not each.need.limits_only_version]
     if conflict.chosen:
         but = f"but the plan has {conflict.chosen.candidate}"
     elif conflict.tried:
-        but = f"and then {_cause(conflict)}"
+        but = f"and then {_cause(root, lacking)}"
     elif limits:
         but = "but " + " and ".join(f"{_who(each)} {each.need.explained}" for each in limits)
     else:
-        but = "which cannot be had"
-    needs = " and ".join(each.need.explained for each in conflict.demands if each.by == choice)
-    return Rejection(release, "conflict", f"it needs {needs}, {but}", about=conflict.name)
+        but = lacking
+    needs = " and ".join(each.need.explained for each in own)
+    return Rejection(release, "conflict", f"it needs {needs}, {but}", about=root.name)
 
 
-def _cause(conflict: Conflict) -> str:
-    """The root cause for the best candidate."""
-    while conflict.tried:
-        conflict = conflict.tried[0][1]
-    if own := _rules_itself_out(conflict):
+def _cause(root: Conflict, lacking: str) -> str:
+    if own := _rules_itself_out(root):
         return own.need.why
-    if conflict.chosen:
-        return f"{', '.join(demands_of(conflict))}, which rules out {conflict.chosen.candidate}"
-    ending = "" if conflict.name == RUNTIME else ", which cannot be had"
-    return f"{' and '.join(demands_of(conflict))}{ending}"
+    demands = " and ".join(demands_of(root))
+    if root.chosen:
+        return f"{demands}, which rules out {root.chosen.candidate}"
+    return demands if root.name == RUNTIME or root.demands[1:] else f"{demands}, {lacking}"

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
-from functools import cache
-from typing import Any
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 
 from archpin import registry
 from archpin.model.facts import Facts
@@ -16,7 +12,7 @@ from archpin.model.hardware import Device, vendor_of
 from archpin.model.verdicts import Status, Verdict, for_all_gpus
 from archpin.plugins.packages import Context, PackageRules, Release, rules_for
 from archpin.resolver.model import Need
-from archpin.tables import table
+from archpin.tables import rows_for
 
 
 def is_brought_along(name: str) -> bool:
@@ -50,21 +46,6 @@ def without_major(name: str) -> str:
     for vendor in registry.vendors():
         name = vendor.without_major(name)
     return name
-
-
-@cache
-def rows_named(kind: str, name: str) -> list[dict[str, Any]]:
-    """The rows of one kind in indexes/packages.toml that are about a package."""
-    return [row for row in table("packages")[kind] if re.fullmatch(row["package"], name)]
-
-
-def rows_for(kind: str, release: Release) -> list[dict[str, Any]]:
-    rows = rows_named(kind, release.name)
-    return [
-        row
-        for row in rows
-        if SpecifierSet(row.get("versions", "")).contains(release.version, prereleases=True)
-    ]
 
 
 def reads(release: Release, context: Context) -> bool:
@@ -108,7 +89,7 @@ def judge(release: Release, facts: Facts | None, context: Context) -> Verdict | 
 def needs(release: Release, context: Context) -> Iterator[Need]:
     """What the release requires and does not say."""
     yield from rules_for(release.name).needs(release, context)
-    for row in rows_for("cap", release):
+    for row in rows_for("cap", release.name, release.version):
         for added in map(Requirement, row["adds"]):
             yield Need(added.name, added.specifier, optional=True, why=row["source"])
     for plugin in registry.plugins():

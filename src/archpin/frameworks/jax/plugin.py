@@ -6,10 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from archpin.frameworks.jax import packages
-from archpin.model.numbers import Number
 from archpin.plugins import rules
 from archpin.plugins.interfaces import Framework
-from archpin.plugins.packages import Context, PackageRules
 from archpin.requirements.model import Wanted
 from archpin.vendors.nvidia import toolkits
 
@@ -17,7 +15,9 @@ if TYPE_CHECKING:
     from archpin.audit.environment import Environment
     from archpin.index.frameworks import FrameworkIndex
     from archpin.model.findings import Finding
+    from archpin.model.numbers import Number
     from archpin.planning.model import Plan
+    from archpin.plugins.packages import Context, PackageRules
     from archpin.validate.diagnosis import Diagnosis
     from archpin.validate.run import Result
 

@@ -11,8 +11,6 @@ from packaging.specifiers import SpecifierSet
 
 from archpin.frameworks.torch import packages, triton
 from archpin.model.builds import Build
-from archpin.model.facts import Survey
-from archpin.model.hardware import Gpu
 from archpin.model.numbers import Number, dotted
 from archpin.plugins.interfaces import Framework
 from archpin.plugins.packages import Context, PackageRules, Release, label_in
@@ -23,7 +21,9 @@ from archpin.vendors.nvidia.toolkits import sm
 if TYPE_CHECKING:
     from archpin.audit.environment import Environment
     from archpin.index.frameworks import FrameworkIndex
+    from archpin.model.facts import Survey
     from archpin.model.findings import Finding
+    from archpin.model.hardware import Gpu
     from archpin.planning.model import Plan
     from archpin.validate.run import Result
     from archpin.wheels.archive import Contents, Member

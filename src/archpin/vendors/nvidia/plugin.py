@@ -6,21 +6,20 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
-from archpin.model.builds import Build
-from archpin.model.facts import Facts, Sample, Survey
-from archpin.model.hardware import Detection, Device, Driver, Gpu, Machine
 from archpin.model.numbers import Number, number
-from archpin.model.verdicts import Verdict
 from archpin.plugins.interfaces import Generation, Vendor
-from archpin.plugins.packages import Context, PackageRules, Release
-from archpin.plugins.rules import rows_named
-from archpin.tables import table
-from archpin.vendors.nvidia import baseline, names, naming, packages, rule, support, toolkits
+from archpin.tables import rows_named, table
+from archpin.vendors.nvidia import names, naming, rule, support, toolkits
 
 if TYPE_CHECKING:
     from archpin.audit.environment import Environment
+    from archpin.model.builds import Build
+    from archpin.model.facts import Facts, Sample, Survey
     from archpin.model.findings import Finding
+    from archpin.model.hardware import Detection, Device, Driver, Gpu, Machine
+    from archpin.model.verdicts import Verdict
     from archpin.planning.model import Plan
+    from archpin.plugins.packages import Context, PackageRules, Release
     from archpin.validate.diagnosis import Diagnosis
     from archpin.validate.run import Result
     from archpin.wheels.archive import Contents
@@ -107,6 +106,8 @@ class Nvidia(Vendor):
         return scan.sample(library, chunks, whole=whole)[:1]
 
     def conclude(self, survey: Survey) -> Facts:
+        from archpin.vendors.nvidia import baseline
+
         return baseline.conclude(survey)
 
     def judge(self, facts: Facts, gpu: Gpu, driver: Driver) -> Verdict | None:
@@ -115,6 +116,8 @@ class Nvidia(Vendor):
     # Packages
 
     def rules_for(self, package: str) -> PackageRules | None:
+        from archpin.vendors.nvidia import packages
+
         is_own = packages.TOOLS.fullmatch(package) or packages.LIBRARIES.fullmatch(package)
         return packages.NvidiaRules() if is_own else None
 
