@@ -122,6 +122,23 @@ def test_the_blocker_comes_first_and_can_be_accepted(resolve, index):
     )
 
 
+def test_an_accepted_package_is_installed_and_passes_check_with_a_warning(archpin, env, index):
+    index.add(gpu_wheel("kitchen", "2", NEW))
+    target = f"--gpu P100 --python {env}"
+    assert archpin(f"install kitchen --accept kitchen {target}").code == 0
+    ran = archpin(f"check --static --accept kitchen {target}")
+    assert (ran.code, "warning: kitchen 2 cannot use the GPU" in ran.text) == (0, True)
+    assert archpin(f"check --static {target}").code == 1
+
+
+def test_a_yanked_gpu_release_is_listed_as_passed_over(resolve, index):
+    index.add(gpu_wheel("ops", "1", NEW))
+    index.add(gpu_wheel("ops", "2", NEW), yanked=True)
+    assert [(each["version"], each["reason"]) for each in resolve("ops --gpu H100").json["rejected"]] == [
+        ("2", "it has been yanked")
+    ]
+
+
 def test_a_pure_release_follows_a_compiled_one_that_has_no_device_code(among):
     torches = [torch_wheel("2.11.0", "13.0", NEW), torch_wheel("2.9.1", "12.8", NEW)]
     compiled = wheel("serve", "2", ["torch==2.11.0"], {"serve/router.so": b"\x7fELF"})

@@ -39,6 +39,8 @@ _DISK_FAULT = re.compile(r"\(os error (1|13|28|30|69|112|122)\)|Failed to initia
 
 
 class Subprocesses:
+    """Runs pip and uv with the user's settings, and owns the scratch files that they are given."""
+
     def __init__(self, interpreter: Interpreter, finder: Finder, client: Client, options: PipOptions) -> None:
         self.interpreter, self.client, self.options = interpreter, client, options
         self._finder, self._settings = finder, finder.settings

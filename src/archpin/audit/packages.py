@@ -21,7 +21,12 @@ def device_code(env: Environment) -> Iterator[Finding]:
         verdict = package.verdict
         if verdict and verdict.status is Status.CANNOT:
             evidence = f" It was built for: {verdict.evidence}." if verdict.code is Reason.NO_CODE else ""
-            yield env.fault(name, f"{package} cannot use the GPU: {verdict.reason}.{evidence}")
+            message = f"{package} cannot use the GPU: {verdict.reason}.{evidence}"
+            yield (
+                Finding("warning", name, message, "")
+                if name in env.context.accepted
+                else env.fault(name, message)
+            )
         elif why := rules.floor(package.release, env.devices):
             yield Finding("warning", name, f"{package} is unsupported here: {why}.", env.install(name))
         for message, remedy in rules.faults(package.release, env.devices):

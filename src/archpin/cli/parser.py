@@ -265,6 +265,7 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     check = command("check", "diagnose an environment, and repair it with --fix")
     _switch(check, "--static", help="only read the installed files")
     _switch(check, "--fix", help="make the smallest change that cures the findings")
+    _many(check, "--accept", metavar="NAME", help="only warn of this package's verdict")
     _targets(check, foreign=False)
     _installing(check)
 

@@ -50,6 +50,8 @@ class Summary:
 
 
 class Change:
+    """One change to an environment, with what it takes to undo it."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 

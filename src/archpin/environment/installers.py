@@ -34,6 +34,8 @@ class Installer(Protocol):
 
 @dataclass(frozen=True)
 class Uv:
+    """Installs exact files into a staging folder with uv."""
+
     subprocesses: Subprocesses
     #: Whether the installer may draw its own progress on the terminal.
     show: bool = False
@@ -92,6 +94,8 @@ def _login_for_each_host(located: Iterable[Located], client: Client) -> dict[str
 
 @dataclass(frozen=True)
 class Pip:
+    """Installs exact files into a staging folder with pip."""
+
     subprocesses: Subprocesses
     #: The wheels whose names state another version than their metadata. pip takes those only by path.
     misnamed: Collection[str] = ()

@@ -18,6 +18,8 @@ from archpin.tasks import Once
 
 
 class Cache:
+    """Files under the cache folder, written whole or not at all."""
+
     def __init__(self, folder: Path | None) -> None:
         """With no `folder`, nothing outlives `close`."""
         self.folder = folder

@@ -57,6 +57,8 @@ class Download(NamedTuple):
 
 
 class Client:
+    """Fetches pages, byte ranges and whole files, through the cache."""
+
     def __init__(self, network: Network, cache: Cache, progress: Progress, keeps_pages: bool = False) -> None:
         self.network = network
         self.cache = cache

@@ -44,6 +44,8 @@ class RetryableError(Exception):
 
 
 class Http:
+    """HTTP requests with credentials, redirects, retries and time limits."""
+
     def __init__(self, network: Network, credentials: Credentials) -> None:
         self._network = network
         self._credentials = credentials

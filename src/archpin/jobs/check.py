@@ -13,7 +13,7 @@ from archpin.errors import DriverError
 from archpin.events import Event
 from archpin.jobs import change, install, undo
 from archpin.jobs.change import Observer, Outcome, Prepared
-from archpin.jobs.reading import complete
+from archpin.jobs.reading import complete, leeway_for
 from archpin.jobs.session import Session
 from archpin.jobs.staging import check_writable
 from archpin.jobs.targets import Targets
@@ -43,7 +43,13 @@ def check(session: Session, *, static: bool) -> Report:
     wait_for_changes(targets.interpreter, session.note)
     findings = list(_driver(targets))
     machines = (targets.machines or (NO_GPU,)) if findings else targets.require_machines()
-    request = Request((), machines, targets.python, installed=installed_in(targets.interpreter))
+    request = Request(
+        (),
+        machines,
+        targets.python,
+        installed=installed_in(targets.interpreter),
+        leeway=leeway_for(session.options),
+    )
     session.progress(Event("detail", "Reading the installed libraries"))
     env = examine.environment_of(targets.interpreter, request, session.connect(), session.flags)
     found, results = examine.from_files(env, thorough=not static)

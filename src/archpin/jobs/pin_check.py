@@ -64,6 +64,8 @@ def other_platforms(text: str, target: Python) -> list[Python]:
 
 
 class PinCheck(Generic[Contents]):
+    """Resolves an edited file as pip and uv would, to see that it gives the plan."""
+
     def __init__(
         self,
         session: Session,

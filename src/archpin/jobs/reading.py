@@ -140,9 +140,9 @@ def request_for(session: Session, inputs: Inputs, sources: Sources, python: Pyth
         ),
         require_hashes=True if pip.require_hashes else False if pip.no_require_hashes else None,
         cpu_backend=pip.torch_backend == "cpu",
-        leeway=Leeway(
-            relax=session.options.relax,
-            allow_unsupported=session.options.allow_unsupported,
-            accepted=frozenset(map(canonicalize_name, session.options.accept)),
-        ),
+        leeway=leeway_for(session.options),
     )
+
+
+def leeway_for(options: Options) -> Leeway:
+    return Leeway(options.relax, options.allow_unsupported, frozenset(map(canonicalize_name, options.accept)))

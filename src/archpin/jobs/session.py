@@ -30,6 +30,8 @@ from archpin.wheels.catalog import Catalog
 
 
 class Session(ExitStack):
+    """One command's options, targets and open connections."""
+
     def __init__(
         self,
         options: Options,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,12 +15,13 @@ from archpin.index.frameworks import FrameworkIndex
 from archpin.model.hardware import vendor_of
 from archpin.planning.candidates import Candidates
 from archpin.planning.conflicts import abandoned
+from archpin.planning.filters import Exclusion
 from archpin.planning.listings import public
 from archpin.planning.model import Plan, Rejection, Request
 from archpin.planning.repository import RUNTIME, IndexRepository
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
-from archpin.plugins.packages import Context, chosen_version, label_in, rules_for, without_label
+from archpin.plugins.packages import Context, Release, chosen_version, label_in, rules_for, without_label
 from archpin.requirements.model import Wanted
 from archpin.resolver.blame import proof
 from archpin.resolver.model import ANY, Conflict, Need, TooManyRoundsError, UnsatisfiableError
@@ -78,6 +79,7 @@ def context_for(
         request.cpu_backend,
         request.plain,
         frozenset(each.framework for each in indexes if each.url),
+        request.leeway.accepted,
     )
 
 
@@ -115,9 +117,8 @@ def _variants(request: Request, sources: Sources, failures: list[NoPlanError]) -
 def _solve(variant: _Variant, sources: Sources, rounds: int) -> Plan:
     request = variant.request
     context = context_for(request, sources.finder.settings.frameworks, as_typed=variant.as_typed)
-    repository = IndexRepository(
-        sources, request, context, Candidates(sources, request, context, variant.near)
-    )
+    candidates = Candidates(sources, request, context, variant.near)
+    repository = IndexRepository(sources, request, context, candidates)
     try:
         solution = resolve(list(repository.roots), repository, rounds)
     except TooManyRoundsError:
@@ -144,6 +145,8 @@ def _solve(variant: _Variant, sources: Sources, rounds: int) -> Plan:
     refusals = {
         each.release.name: each.reason for each in reversed(rejected) if each.kind in ("gpu", "floor")
     }
+    in_force = [*repository.roots, *(need for listed in needs.values() for need in listed)]
+    rejected += _excluded(dict(candidates.excluded), in_force)
     notes = (repository.unknown_extras.get((choice.candidate, choice.extra)) for choice in choices)
     return Plan(
         request,
@@ -155,6 +158,18 @@ def _solve(variant: _Variant, sources: Sources, rounds: int) -> Plan:
         ),
         tuple(filter(None, notes)),
     )
+
+
+def _excluded(releases: Mapping[Release, Exclusion | None], needs: list[Need]) -> Iterator[Rejection]:
+    """Those that the plan's needs allow. Which others were met depends on how far the threads read ahead."""
+    for release, why in sorted(releases.items(), key=lambda item: item[0], reverse=True):
+        limits = (need.specifier for need in needs if need.name == release.name)
+        if (
+            why
+            and why is not Exclusion.PYTHON
+            and all(each.contains(release.version, prereleases=True) for each in limits)
+        ):
+            yield Rejection(release, "excluded", why.value)
 
 
 def _merit(plan: Plan) -> Any:

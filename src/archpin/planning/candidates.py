@@ -15,12 +15,13 @@ from archpin.index import urls
 from archpin.index.finder import variant_of
 from archpin.index.pages import File
 from archpin.model.verdicts import Reason, Status
+from archpin.planning.filters import Exclusion, exclusion
 from archpin.planning.judging import Judge, Outcome, release_of
 from archpin.planning.listings import Listing, public
 from archpin.planning.model import Package, Rejection, Request
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
-from archpin.plugins.packages import Context, rules_for
+from archpin.plugins.packages import Context, Release, rules_for
 from archpin.requirements.model import Link
 from archpin.resolver.model import Need, is_exact
 from archpin.secrets import write_back
@@ -90,6 +91,8 @@ class Candidates:
         """`near` holds the version limits that --relax lifted, to stay close to."""
         self._sources, self._request, self._context, self._near = sources, request, context, near
         self._judge = Judge(sources, request, context, lambda need: self.outcomes(need.name, [need]))
+        #: The releases that were passed because none of their files is let in.
+        self.excluded: dict[Release, Exclusion | None] = {}
         self._fallbacks: dict[File | None, Package] = {}
         self._typed_prereleases = {each.name for each in request.typed if each.specifier.prereleases}
 
@@ -210,29 +213,29 @@ class Candidates:
         specifiers = [need.specifier for need in needs if need.specifier]
         build_named, listing = rules_for(name).names_build(name, needs), self._listing(name, needs)
         pinned = any(map(is_exact, specifiers))
-        final = request.files.forbids_prereleases(name)
-        prereleases = not final and (
-            request.files.allows_prereleases(name) or name in self._typed_prereleases
-        )
+        prereleases = request.files.allows_prereleases(name) or name in self._typed_prereleases
         tie = self._sources.finder.settings.framework_ties.get(name)
         nightly = any(each.offers_dev_releases(name) for each in self._sources.finder.settings.frameworks)
         own = rules_for(name)
 
-        def usable(file: File) -> bool:
+        def offered(file: File) -> bool:
             return (
                 all(specifier.contains(file.version, prereleases=True) for specifier in specifiers)
-                and (pinned or not file.yanked)
                 and (pinned or nightly or not (file.from_framework and file.version.is_devrelease))
-                and request.python.accepts(file.requires_python)
-                and request.files.allows_format(name, file)
-                and (name not in request.hashes or not file.sha256 or file.sha256 in request.hashes[name])
                 and (tie is None or self._honours(tie, file))
-                and not (final and file.version.is_prerelease)
                 and (build_named or request.plain or not own.only_on_request(release_of(name, file)))
             )
 
         def groups(versions: Iterable[Version]) -> Iterator[list[File]]:
-            return filter(None, (self._in_order(name, filter(usable, listing[each])) for each in versions))
+            for version in versions:
+                why = {
+                    file: exclusion(name, file, request, pinned=pinned)
+                    for file in filter(offered, listing[version])
+                }
+                if usable := [file for file in why if not why[file]]:
+                    yield self._in_order(name, usable)
+                elif skipped := next(iter(why), None):
+                    self.excluded[release_of(name, skipped)] = why[skipped]
 
         found = False
         kept = self._kept(name)

@@ -13,6 +13,7 @@ from archpin.index.settings import pypi
 from archpin.planning import rejections
 from archpin.planning.attempts import NoPlanError, context_for, solve
 from archpin.planning.conflicts import demands_of, is_contradiction
+from archpin.planning.filters import Exclusion, exclusion
 from archpin.planning.model import Request
 from archpin.planning.remedies import remedies
 from archpin.planning.repository import RUNTIME
@@ -23,6 +24,13 @@ from archpin.resolver.blame import smallest
 from archpin.resolver.model import Demand
 
 _MOST_LINES = 6
+_EXCLUDED = {
+    Exclusion.PYTHON: "{asked} has no wheel for {python} on {python.platform}",
+    Exclusion.HASH: "no file of {asked} for this system has one of the given hashes",
+    Exclusion.YANKED: "every release of {asked} has been yanked; only an exact pin takes one",
+    Exclusion.FORMAT: "--only-binary or --no-binary rules out every file of {asked}",
+    Exclusion.PRERELEASE: "{asked} has only pre-releases, which --only-final rules out",
+}
 #: Bounds on the searches that narrow a failure down.
 _MOST_BLOCKERS, _ROUNDS = 8, 500
 
@@ -110,22 +118,15 @@ def _supply(name: str, causes: Sequence[Demand], request: Request, sources: Sour
         places = map(urls.public, (*(index.url or pypi() for index in settings.searched_for(name)), *links))
         yield f"{name} was not found in {', '.join(places) or 'any index: none is configured'}"
         return
-    hashes = {each for wanted in request.requirements if wanted.name == name for each in wanted.hashes}
     for need, _ in causes:
         matching = [file for file in files if need.specifier.contains(file.version, prereleases=True)]
-        fitting = [file for file in matching if not file.tags or python.fits(file.tags)]
-        fitting = [file for file in fitting if python.accepts(file.requires_python)]
+        fitting = (file for file in matching if not file.tags or python.fits(file.tags))
+        why = {exclusion(name, file, request, pinned=need.is_exact) for file in fitting}
         if not matching:
             newest = sorted({file.version for file in files if not file.version.is_prerelease})[-4:]
             yield f"no release of {name} matches {need.specifier}; the newest are {_few(newest, ', ')}"
-        elif not fitting:
-            yield f"{name}{need.specifier} has no wheel for {python} on {python.platform}"
-        elif hashes and not any(file.sha256 in hashes for file in fitting):
-            yield f"no file of {name}{need.specifier} for this system has one of the given hashes"
-        elif all(file.yanked for file in fitting):
-            yield f"every release of {name}{need.specifier} has been yanked; only an exact pin takes one"
-        elif not any(request.files.allows_format(name, file) for file in fitting):
-            yield f"--only-binary or --no-binary rules out every file of {name}{need.specifier}"
-        else:
-            continue
-        return
+            return
+        if None not in why:
+            last = next((each for each in reversed(Exclusion) if each in why), Exclusion.PYTHON)
+            yield _EXCLUDED[last].format(asked=f"{name}{need.specifier}", python=python)
+            return

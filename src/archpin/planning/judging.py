@@ -41,7 +41,6 @@ class Judge:
         """`outcomes` gives the outcomes for a need on a framework."""
         free = request.no_deps or request.overrides or request.excluded
         self._outcomes = outcomes if context.devices and not free else None
-        self._accepted = request.leeway.accepted
         self._sources, self._python, self._context = sources, request.python, context
         self.file: Once[tuple[str, File], list[Outcome]] = Once(
             lambda key: self.package(Package(release_of(*key), key[1]))
@@ -54,7 +53,7 @@ class Judge:
     def package(self, package: Package) -> list[Outcome]:
         """One outcome for each build that it can stand for. What needs no read is checked first."""
         release, context = package.release, self._context
-        accepted = release.name in self._accepted
+        accepted = release.name in self._context.accepted
         if not (context.allow_unsupported or accepted) and (why := rules.floor(release, context.devices)):
             return [Rejection(release, "floor", why)]
         if rejection := self._refusal(release, rules.judge(release, None, context)) or self._unusable(
@@ -135,7 +134,7 @@ class Judge:
         return None
 
     def _refusal(self, release: Release, verdict: Verdict | None) -> Rejection | None:
-        if verdict is None or verdict.status is not Status.CANNOT or release.name in self._accepted:
+        if verdict is None or verdict.status is not Status.CANNOT or release.name in self._context.accepted:
             return None
         return Rejection(release, "gpu", verdict.reason, verdict.evidence, code=verdict.code)
 

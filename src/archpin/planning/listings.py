@@ -18,6 +18,8 @@ Listing = dict[Version, list[File]]
 
 
 class Listings:
+    """Groups and orders what the finder finds."""
+
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         self._listings = Once(self._list)

@@ -176,7 +176,7 @@ class Rejection(NamedTuple):
     release: Release
     #: "gpu" covers the driver too. "floor" is what --allow-unsupported lifts. "unchecked" may not
     #: stand in for a build with device code.
-    kind: Literal["gpu", "floor", "major", "conflict", "python", "unchecked", "other"]
+    kind: Literal["gpu", "floor", "major", "conflict", "python", "excluded", "unchecked", "other"]
     reason: str
     evidence: str = ""
     #: The other package that it is over, if any.

@@ -24,6 +24,8 @@ def _matters(rejection: Rejection, plan: Plan, typed: SpecifierSet | None) -> bo
         rejection.kind == "conflict" and not (chosen and chosen.is_gpu) and not _over_gpu(rejection, plan)
     ):
         return False  # Any installer would have done the same.
+    if rejection.kind == "excluded" and not (chosen and chosen.is_gpu):
+        return False
     if chosen is None:
         return typed is not None
     if public(release.version) == public(chosen.version):

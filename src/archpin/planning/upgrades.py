@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
+from archpin.planning.filters import exclusion
 from archpin.planning.installed import InstalledPackages
 from archpin.planning.listings import public
 from archpin.planning.model import Package, Plan
@@ -27,7 +28,7 @@ def held_back(plan: Plan, present: InstalledPackages, sources: Sources) -> Itera
             version
             for version, files in listing.items()
             if (request.files.allows_prereleases(name) or not version.is_prerelease)
-            and not all(file.yanked for file in files)
+            and not all(exclusion(name, file, request, pinned=False) for file in files)
         )
         newest = next(offered, None)
         stays = bool(earlier and public(earlier.version) >= public(package.version))

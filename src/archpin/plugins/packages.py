@@ -75,6 +75,8 @@ class Context:
     plain: bool = False
     #: The frameworks whose own index is in use.
     indexes: frozenset[str] = frozenset()
+    #: Packages that are taken whatever their verdict.
+    accepted: frozenset[str] = frozenset()
 
     @cached_property
     def vendor(self) -> Vendor:

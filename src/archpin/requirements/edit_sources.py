@@ -19,6 +19,8 @@ _UV, _POETRY, _PDM = ("tool", "uv"), ("tool", "poetry", "source"), ("tool", "pdm
 
 
 class SourceEditor:
+    """Writes the indexes and ties that pins need into a pyproject.toml."""
+
     def __init__(self, project: Project, selection: Selection, pins: PinSet, edits: Edits) -> None:
         self._project, self._selection, self._pins, self._edits = project, selection, pins, edits
 

@@ -21,6 +21,8 @@ from archpin.toml import Address, as_list, dig
 
 
 class Editor:
+    """Writes pins into a pyproject.toml, and records how to take them out again."""
+
     def __init__(
         self, project: Project, selection: Selection, pins: PinSet, others: Sequence[Python]
     ) -> None:

@@ -16,6 +16,8 @@ _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
 
 
 class Pin(NamedTuple):
+    """One package's exact version and source, as a user's file is to state them."""
+
     name: str
     version: Version
     sha256: str | None = None
@@ -57,6 +59,8 @@ class Kept(NamedTuple):
 
 @dataclass(frozen=True)
 class PinSet:
+    """All that an edit writes into a user's file."""
+
     #: By the name that a line may have now, which a correction can change. None means that it must go.
     for_lines: Mapping[str, Pin | None]
     #: Those that need a line even if they have none now.

@@ -45,6 +45,8 @@ def well_formed(path: Path) -> Iterator[None]:
 
 
 class Project:
+    """A pyproject.toml: its requirements, extras and groups, and where each stands."""
+
     def __init__(self, path: Path, data: Mapping[str, Any], python: Python) -> None:
         self.path, self.data, self.python = path, data, python
         self.name = canonicalize_name(
@@ -81,7 +83,10 @@ class Project:
         }
 
     def entries(self, selection: Selection) -> list[Entry]:
-        """The selected requirements, with self-referencing extras and included groups followed."""
+        """The selected requirements, with self-referencing extras and included groups followed.
+
+        `packaging.dependency_groups` does not say where each one stands, which an edit needs.
+        """
         extras = self.extras if selection.all_extras else selection.extras
         start = [
             _POETRY if self.is_poetry else ("project", "dependencies"),

@@ -19,6 +19,8 @@ Opener = Callable[[str], str]
 
 
 class TxtReader:
+    """Reads a requirements file and those that it includes."""
+
     def __init__(self, inputs: Inputs, opener: Opener) -> None:
         self._inputs = inputs
         self._opener = opener

@@ -54,6 +54,8 @@ class _Step(Generic[C]):
 
 
 class _Search(Generic[C]):
+    """The state of one search: the steps taken, the demands in force and the conflicts learned."""
+
     def __init__(self, repository: Repository[C], rounds: int) -> None:
         self._repository, self._rounds = repository, rounds
         self._steps: list[_Step[C]] = []

@@ -27,6 +27,8 @@ _INFO = re.compile(r"(.+?)(?:-(\d[^-]*)(?:-py.*)?)?\.(?:dist|egg)-info")
 
 @dataclass(frozen=True, eq=False)
 class Installed:
+    """A package in an environment, as its dist-info folder describes it."""
+
     name: str
     version: Version
     #: Its .dist-info or .egg-info.

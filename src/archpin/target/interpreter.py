@@ -20,6 +20,8 @@ from archpin.target.python import Python
 
 @dataclass(frozen=True)
 class Interpreter:
+    """The Python that archpin acts on, and where its packages live."""
+
     executable: str
     python: Python
     prefix: Path

@@ -49,6 +49,8 @@ def version_named(text: str) -> tuple[Number, bool]:
 
 @dataclass(frozen=True, eq=False)
 class Python:
+    """A Python version on a platform: which wheels fit it, and which markers hold."""
+
     version: Number
     #: The newest wheel platform tag that it accepts.
     platform: str

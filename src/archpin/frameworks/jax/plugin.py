@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class Jax(Framework):
+    """Answers the `Framework` interface from this package's modules."""
+
     name, title = "jax", "JAX"
     trial_sentences: ClassVar = {"ptxas": "ptxas knows {}."}
 

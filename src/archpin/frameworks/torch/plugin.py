@@ -36,6 +36,8 @@ _JETPACK = (
 
 
 class Torch(Framework):
+    """Answers the `Framework` interface from this package's modules."""
+
     name, title = "torch", "PyTorch"
     companions = packages.COMPANIONS
     lends_runtime = True

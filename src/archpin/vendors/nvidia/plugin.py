@@ -29,6 +29,8 @@ _GPU_DEPENDENCY = re.compile(r"cupy|cuda[-_]|nvidia[-_](?!ml)", re.IGNORECASE)
 
 
 class Nvidia(Vendor):
+    """Answers the `Vendor` interface from this package's modules."""
+
     name, title = "nvidia", "NVIDIA"
     runtime, runtime_title = "cuda", "CUDA"
     hiding_variable = "CUDA_VISIBLE_DEVICES"
