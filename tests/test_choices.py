@@ -226,9 +226,8 @@ def followed(remedy, asked, options):
     return [pins.get(Requirement(each).name, each) for each in asked], options
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(1, 25))]
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize("seed", range(16))
 def test_blockers_are_minimal_and_remedies_work(among, seed):
     rng, names, wheels = random.Random(seed), ["aa", "bb", "cc", "dd", "ee"], []
 

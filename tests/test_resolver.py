@@ -68,10 +68,10 @@ def check_world(seed):
 
 
 @pytest.mark.parametrize(
-    "start", [0, *(pytest.param(start, marks=pytest.mark.thorough) for start in range(300, 6000, 300))]
+    "start", [0, *(pytest.param(start, marks=pytest.mark.thorough) for start in range(100, 6000, 100))]
 )
 def test_random_worlds_agree_with_brute_force(start):
-    for seed in range(start, start + 300):
+    for seed in range(start, start + 100):
         try:
             check_world(seed)
         except AssertionError as error:

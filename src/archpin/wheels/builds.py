@@ -121,8 +121,12 @@ class Builder:
             arguments, f"to get the metadata of {shown}", builds=True, anywhere=subprocesses.is_isolated(name)
         )
         item = json.loads(report.read_bytes())["install"][0]
+        fields = {
+            key.replace("_", "-"): value if isinstance(value, list) else [value]
+            for key, value in item["metadata"].items()
+        }
         return Described(
-            Metadata.from_fields(item["metadata"]), item["download_info"].get("vcs_info", {}).get("commit_id")
+            Metadata.from_fields(fields), item["download_info"].get("vcs_info", {}).get("commit_id")
         )
 
 
@@ -145,8 +149,8 @@ def _look_into(sdist: Path) -> tuple[Metadata | None, bool]:
 def _from_pkg_info(data: bytes) -> Metadata | None:
     """PEP 643 says when it can be trusted."""
     fields = header_fields(data)
-    version = parse_version(fields.get("metadata_version", ""))
-    dynamic = {"requires-dist", "provides-extra"} & {name.lower() for name in fields.get("dynamic", ())}
+    version = parse_version("".join(fields["metadata-version"]))
+    dynamic = {"requires-dist", "provides-extra"} & {name.lower() for name in fields["dynamic"]}
     return Metadata.from_fields(fields) if version and version.release >= (2, 2) and not dynamic else None
 
 

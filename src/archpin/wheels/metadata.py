@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from archpin import registry
 
+_FIELD = re.compile(r"^([\w-]+):[ \t]*(.*(?:\n[ \t].*)*)", re.MULTILINE)
 _GPU_WORD = re.compile(r"\bgpus?\b", re.IGNORECASE)
 
 
@@ -25,30 +27,34 @@ class Metadata(NamedTuple):
         return cls(*(tuple(value) if isinstance(value, list) else value for value in data))  # type: ignore[arg-type]
 
     @classmethod
-    def from_fields(cls, fields: Mapping[str, Any]) -> Metadata:
-        """`fields` has the keys of packaging's `RawMetadata`, or of pip's report."""
-        name, requires = (
-            fields.get("name", ""),
-            tuple(" ".join(each.split()) for each in fields.get("requires_dist", ())),
-        )
-        listed = (word for key in ("keywords", "classifiers", "classifier") for word in fields.get(key, ()))
-        described = " ".join([name.replace("_", "-"), fields.get("summary", ""), *listed])
-        hinted = any(each.hints_at_gpu(described, requires) for each in registry.plugins())
+    def from_fields(cls, fields: Mapping[str, list[str]]) -> Metadata:
+        def first(key: str) -> str:
+            return next(iter(fields.get(key, ())), "")
+
+        requires = tuple(fields.get("requires-dist", ()))
+        words = [first("name").replace("_", "-"), first("summary"), first("keywords")]
+        described = " ".join([*words, *fields.get("classifier", ())])
         return cls(
-            name.strip(),
-            fields.get("version", "").strip(),
-            fields.get("requires_python", "").strip(),
+            first("name"),
+            first("version"),
+            first("requires-python"),
             requires,
-            tuple(map(str.strip, fields.get("provides_extra", ()))),
-            hinted or bool(_GPU_WORD.search(described)),
+            tuple(fields.get("provides-extra", ())),
+            bool(_GPU_WORD.search(described))
+            or any(each.hints_at_gpu(described, requires) for each in registry.plugins()),
         )
 
 
-def header_fields(data: bytes) -> Mapping[str, Any]:
-    """The headers of a METADATA file. The long description is never parsed."""
-    from packaging.metadata import parse_email
+def header_fields(data: bytes) -> dict[str, list[str]]:
+    """The headers of a METADATA file by lower-case name. The long description is never parsed.
 
-    return parse_email(data.replace(b"\r\n", b"\n").partition(b"\n\n")[0].decode("utf-8", "replace"))[0]
+    `packaging.metadata` parses as fast, but takes up to 35 ms to import: a tenth of a small lock.
+    """
+    head = data.replace(b"\r\n", b"\n").partition(b"\n\n")[0].decode("utf-8", "replace")
+    fields = defaultdict(list)
+    for name, value in _FIELD.findall(head):
+        fields[name.lower()].append(" ".join(value.split()) if "\n" in value else value.strip())
+    return fields
 
 
 def parse_metadata(data: bytes) -> Metadata:
