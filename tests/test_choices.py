@@ -1,5 +1,7 @@
 """Choices among the files of a release, and explanations that name the blocker. Wheels are in a folder."""
 
+import collections
+import itertools
 import json
 import random
 import re
@@ -214,6 +216,32 @@ def test_an_old_compat_libcuda_is_named(on_gpus, fake_driver, tmp_path, env):
     assert (ran.code, f"take {compat} out of" in ran.text, "eboot" in ran.text) == (1, True, False)
 
 
+Built = collections.namedtuple("Built", "name version targets cuda needs python")
+
+
+def brute_force(table, asked, gpu, driver):
+    """Every plan there is, for Python 3.12."""
+    runs = [
+        each
+        for each in table
+        if not each.python and (gpu == "A100" or each.targets == OLD) and (each.cuda == 12 or driver == 580)
+    ]
+    names = {each.name for each in runs}
+    for picks in itertools.product(
+        *([None, *(each for each in runs if each.name == name)] for name in names)
+    ):
+        chosen = {each.name: each for each in picks if each}
+        needs = [
+            Requirement(line) for line in (*asked, *(line for each in chosen.values() for line in each.needs))
+        ]
+        if (
+            {need.name for need in needs} == chosen.keys()
+            and len({each.cuda for each in chosen.values()}) == 1
+            and all(chosen[need.name].version in need.specifier for need in needs)
+        ):
+            yield {name: each.version for name, each in chosen.items()}
+
+
 def followed(remedy, asked, options):
     """The command line that a remedy asks for."""
     if match := re.match(r"(--accept \w+|--allow-unsupported)", remedy):
@@ -228,8 +256,9 @@ def followed(remedy, asked, options):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("seed", range(16))
-def test_blockers_are_minimal_and_remedies_work(among, seed):
+def test_plans_agree_with_brute_force_and_blockers_are_minimal_and_remedies_work(among, seed):
     rng, names, wheels = random.Random(seed), ["aa", "bb", "cc", "dd", "ee"], []
+    table = []
 
     def line(others):
         return rng.choice(others) + rng.choice(["", "", ">=2", "<3", "==3", "==1"])
@@ -238,19 +267,19 @@ def test_blockers_are_minimal_and_remedies_work(among, seed):
         for version in "123":
             needs = [line(names[at + 1 :]) for _ in range(rng.randrange(2) if names[at + 1 :] else 0)]
             python = rng.choice([None, None, None, ">=3.13"])
-            wheels.append(
-                gpu_wheel(
-                    name, version, rng.choice([OLD, NEW]), rng.choice([12, 12, 13]), needs, python=python
-                )
-            )
+            built = Built(name, version, rng.choice([OLD, NEW]), rng.choice([12, 12, 13]), needs, python)
+            table.append(built)
+            wheels.append(gpu_wheel(*built[:5], python=python))
     failures = 0
     for _ in range(20):
         asked = [line([name]) for name in rng.sample(names, 3)]
-        options = (
-            f"--gpu {rng.choice(['V100', 'A100'])} --driver {rng.choice([550, 580])} --python-version 3.12"
-        )
+        gpu, driver = rng.choice(["V100", "A100"]), rng.choice([550, 580])
+        options = f"--gpu {gpu} --driver {driver} --python-version 3.12"
         ran = among(wheels, f"{shlex.join(asked)} {options}")
-        if ran.code == 0:
+        plans = list(brute_force(table, asked, gpu, driver))
+        assert ran.code == (0 if plans else 3)
+        if plans:
+            assert ran.versions in plans
             continue
         failures, error = failures + 1, json.loads(ran.out)
         blockers = re.match(r"Nothing fits (.*?) on ", error["error"])[1].split(", ")

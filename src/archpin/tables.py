@@ -26,11 +26,18 @@ def table(name: str) -> dict[str, Any]:
 @cache
 def rows_named(kind: str, name: str) -> list[dict[str, Any]]:
     """The rows of one kind in indexes/packages.toml that are about a package."""
-    return [row for row in table("packages")[kind] if re.fullmatch(row["package"], name)]
+    return [row for pattern, row in _patterns(kind) if pattern.fullmatch(name)]
 
 
+@cache
+def _patterns(kind: str) -> list[tuple[re.Pattern[str], dict[str, Any]]]:
+    return [(re.compile(row["package"]), row) for row in table("packages")[kind]]
+
+
+@cache
 def rows_for(kind: str, name: str, version: Version) -> list[dict[str, Any]]:
+    if not (rows := rows_named(kind, name)):
+        return []
     from packaging.specifiers import SpecifierSet
 
-    rows = rows_named(kind, name)
     return [row for row in rows if SpecifierSet(row.get("versions", "")).contains(version, prereleases=True)]

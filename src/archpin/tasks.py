@@ -72,6 +72,8 @@ class Background:
 def concurrently(function: Callable[[T], V], items: Iterable[T], size: int = 8) -> list[V]:
     """`map` on several threads. The first error in order is raised, and the rest is abandoned."""
     listed = list(items)
+    if len(listed) < 2:
+        return list(map(function, listed))
     result: Once[int, V] = Once(lambda position: function(listed[position]))
     with contextlib.closing(Background(size - 1)) as background:
         for position in range(1, len(listed)):

@@ -66,7 +66,11 @@ class Finder:
         """A project's files from all that may serve it. One of the user's indexes that fails is an error."""
         settings = self.settings
         places = self.framework_pages(project, build_named=build_named) if frameworks else []
-        if settings.only_sources(project) or any(index.priority == "first" for index in settings.indexes):
+        if (
+            not places
+            or settings.only_sources(project)
+            or any(index.priority == "first" for index in settings.indexes)
+        ):
             own = self._own_files(project, wanted)  # The name goes to no other host until that is allowed.
             final = own.final and project not in settings.framework_ties
             offered = (

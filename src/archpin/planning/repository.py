@@ -91,8 +91,9 @@ class IndexRepository:
             stated = self._stated((candidate, extra))
             # Where its framework cannot be had, the rest is not worth a read.
             frameworks = [need for need in stated if rules.is_framework(need.name)]
-            self._prefetch(frameworks)
-            yield frameworks
+            if frameworks:
+                self._prefetch(frameworks)
+                yield frameworks
             self._prefetch(stated)
             yield [need for need in stated if need not in frameworks]
 
@@ -163,7 +164,8 @@ class IndexRepository:
     def _prefetch(self, needs: Iterable[Need]) -> None:
         """Follow the likeliest candidates through the graph, ahead of the resolver."""
         for need in needs:
-            key = (need.name, need.extra, str(need.specifier) if need.is_exact else "")
+            pin = next((each for each in (*self._asked.get(need.name, ()), need) if each.is_exact), None)
+            key = (need.name, need.extra, str(pin.specifier) if pin else "")
             if key not in self._prefetched and not need.optional and not need.link:
                 self._prefetched.add(key)
                 self._sources.background.start(partial(self._follow, need))

@@ -36,6 +36,7 @@ def is_gpu_name(name: str) -> bool:
     return bool(stated) or type(rules_for(name)) is not PackageRules
 
 
+@registry.cached
 def edition_template(name: str) -> str | None:
     """For a project whose name carries the runtime major, that name with `{}` in its place."""
     return next(filter(None, (vendor.edition_template(name) for vendor in registry.vendors())), None)

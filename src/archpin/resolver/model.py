@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from packaging.specifiers import SpecifierSet
@@ -32,7 +33,7 @@ class Need:
     #: Where it came from, if not from metadata.
     why: str = ""
 
-    @property
+    @cached_property
     def is_exact(self) -> bool:
         return is_exact(self.specifier)
 

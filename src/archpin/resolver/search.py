@@ -78,7 +78,8 @@ class _Search(Generic[C]):
     def run(self, roots: Sequence[Need]) -> Solution[C]:
         for position, need in enumerate(roots):
             self._add(Demand(need, None), (0, position))
-        for name in dict.fromkeys(need.name for need in roots):
+        # Exact pins are decided first anyway.
+        for name in dict.fromkeys(need.name for need in roots if not need.is_exact):
             if conflict := self._dead_end(name):
                 raise UnsatisfiableError(conflict)
         while step := self._next_step():

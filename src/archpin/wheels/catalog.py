@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,12 +32,16 @@ class Catalog:
         self._folder = folder or SHIPPED
         self._projects = Once(self._load)
 
+    @cached_property
+    def _names(self) -> set[str]:
+        return {path.stem for path in self._folder.glob("*.json")}
+
     def lookup(self, project: str, file: File) -> Entry | None:
         """Matched by hash, so a file that only shares a name is read afresh."""
         return self.entry(project, file.sha256 or "")
 
     def entry(self, project: str, sha256: str) -> Entry | None:
-        data = self._projects(project)
+        data = self._projects(project) if project in self._names else {}
         if not (row := data.get("files", {}).get(sha256)):
             return None
         filename, version, metadata, surveyed = row

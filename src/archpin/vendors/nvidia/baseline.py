@@ -35,8 +35,8 @@ class _Library(NamedTuple):
 
 
 def conclude(survey: Survey) -> Facts:
-    if survey.stated == "cpu":
-        return Facts(cpu=True)
+    if survey.stated == "cpu" or not any(survey):
+        return Facts(cpu=survey.stated == "cpu")
     stated = number(survey.stated) if survey.stated else None
     if survey.declared:
         bundled = (_library(sample) for sample in survey.samples if sample.counts)

@@ -58,6 +58,7 @@ def branch_of(version: str) -> int:
     return max((kit.branch for kit in toolkits() if kit.branch <= major), default=major)
 
 
+@cache
 def cuda_of_branch(branch: int) -> Number:
     """The newest known CUDA that a driver branch supports natively."""
     return max((kit.cuda for kit in toolkits() if kit.branch <= branch), default=(0, 0))
@@ -88,6 +89,7 @@ def can_target(cuda: Number, capability: Number) -> bool | None:
     return generation.first <= cuda[:2] and (generation.last is None or cuda[:2] <= generation.last)
 
 
+@cache
 def offers(driver: Driver, cuda: Number) -> bool | None:
     """Whether a driver supports `cuda` natively. None if both are newer than the table."""
     if driver.level is None:
