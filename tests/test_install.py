@@ -31,6 +31,7 @@ def test_installs_exactly_the_plan(install, env, vendors, installer):
 
 
 @both
+@pytest.mark.thorough
 def test_sdists_folders_editables_urls_and_vcs(install, env, index, installer):
     index.add(sdist("fromsdist", "1.0", ["tqdm"]))
     for name in ("editable", "repository"):

@@ -158,6 +158,7 @@ def pin_twice(archpin, name, gpu):
         ),
     ],
 )
+@pytest.mark.thorough
 def test_plain_installers_follow_a_pinned_requirements_file(archpin, vendors, tmp_path, text, tool, old, new):
     original = write(vendors, "requirements.txt", text)
     vendors.add(wheel("tqdm", "99.0"), "whl/cu128")
@@ -204,6 +205,7 @@ def test_plain_installers_follow_a_pinned_requirements_file(archpin, vendors, tm
     ],
     ids=["whisperx", "alphafold3", "openpi", "nanochat", "transitive"],
 )
+@pytest.mark.thorough
 def test_uv_sync_follows_a_pinned_pyproject(archpin, vendors, env, text, extra, old, new):
     original = write(vendors, "pyproject.toml", text)
     variables = {name: value for name, value in os.environ.items() if name != "UV_NO_CONFIG"}

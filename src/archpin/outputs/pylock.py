@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import tomli_w
-from packaging import pylock
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
@@ -19,6 +17,9 @@ from archpin.index.pages import File, parse_version, split_filename
 from archpin.planning.model import Package
 from archpin.requirements.model import Link, Wanted
 from archpin.target.python import Python
+
+if TYPE_CHECKING:
+    from packaging import pylock
 
 
 class Located(NamedTuple):
@@ -32,6 +33,9 @@ class Located(NamedTuple):
 
 def render(located: Iterable[Located], base: Path | None, about: Mapping[str, Any]) -> str:
     """Local paths are relative to `base`, if there is one. `about` holds the other top-level keys."""
+    import tomli_w
+    from packaging import pylock
+
     data = {
         "lock-version": "1.0",
         "created-by": "archpin",
@@ -86,6 +90,8 @@ class Lock:
     """A pylock.toml from any tool."""
 
     def __init__(self, path: Path) -> None:
+        from packaging import pylock
+
         self.path = path
         try:
             self._lock = pylock.Pylock.from_dict(read_toml(path))
@@ -124,6 +130,8 @@ class Lock:
         self, python: Python, extras: Iterable[str], groups: Iterable[str]
     ) -> tuple[list[Wanted], dict[str, File]]:
         """The requirements for this Python, and the one file that each may come from."""
+        from packaging import pylock
+
         environment: Any = python.markers
         try:
             chosen = list(
@@ -162,6 +170,8 @@ class Lock:
         return urls.as_url(source.path, self.path.parent) if source.path else str(source.url)
 
     def _link(self, source: pylock.PackageVcs | pylock.PackageDirectory | pylock.PackageArchive) -> Link:
+        from packaging import pylock
+
         url = self._url(source)
         fragments = [f"subdirectory={source.subdirectory}"] if source.subdirectory else []
         if isinstance(source, pylock.PackageVcs):

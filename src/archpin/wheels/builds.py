@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-import tarfile
-import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,6 +77,8 @@ class Builder:
 
     def _build_pure(self, sdist: Path, name: str) -> Metadata:
         """With nothing to compile, uv has built a wheel before pip has its metadata."""
+        import zipfile
+
         self._client.progress(Event("detail", f"Building {sdist.name} for its metadata"))
         folder = self.subprocesses.scratch_file("built", "").parent
         arguments = [
@@ -132,6 +132,8 @@ class Builder:
 
 def _look_into(sdist: Path) -> tuple[Metadata | None, bool]:
     """The metadata that an sdist states for certain, and whether it has nothing to compile."""
+    import tarfile
+
     pure = True
     with contextlib.suppress(tarfile.TarError, OSError, EOFError), tarfile.open(sdist) as archive:
         for member in archive:

@@ -26,16 +26,29 @@ class _Row(NamedTuple):
     capabilities: tuple[str, ...]
 
 
-def _words(name: str) -> tuple[str, ...]:
-    text = re.sub(r"(nvidia|geforce|tesla|quadro|titan|[rg]tx)(?=[a-z\d])", r"\1 ", name.lower())
+def _spaced(names: str) -> str:
+    """Lower-case words with spaces between them. Lines stay lines."""
+    text = re.sub(r"(nvidia|geforce|tesla|quadro|titan|[rg]tx)(?=[a-z\d])", r"\1 ", names.lower())
     text = re.sub(r"(?<=\d)(ti|super|ada)", r" \1 ", re.sub(r"(?<=\d) gb\b", "gb", text))
-    return tuple(word for word in re.findall(r"[a-z\d]+", text) if word not in _BRANDS)
+    return re.sub(r"[^a-z\d\n ]", " ", text)
+
+
+def _unbranded(text: str) -> tuple[str, ...]:
+    return tuple([word for word in text.split() if word not in _BRANDS])
+
+
+def _words(name: str) -> tuple[str, ...]:
+    return _unbranded(_spaced(name))
 
 
 @cache
 def _rows() -> list[_Row]:
-    lines = (line.split("\t") for line in (FOLDER / "gpus.tsv").read_text("utf-8").splitlines()[1:])
-    return [_Row(name, _words(name), tuple(capabilities.split("|"))) for name, capabilities, _ in lines]
+    cells = [line.split("\t") for line in (FOLDER / "gpus.tsv").read_text("utf-8").splitlines()[1:]]
+    spaced = _spaced("\n".join(name for name, _, _ in cells)).split("\n")
+    return [
+        _Row(row[0], _unbranded(text), tuple(row[1].split("|")))
+        for row, text in zip(cells, spaced, strict=True)
+    ]
 
 
 def driver_version(text: str) -> str:
