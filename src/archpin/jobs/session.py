@@ -139,4 +139,6 @@ class Session(ExitStack):
             self._sources[key] = Sources(client, finder, Builder(subprocesses), self._catalog)
             self.callback(subprocesses.close)
             self.callback(self._sources[key].background.close)
+            if not any(each.url for each in settings.frameworks):  # So `as_written` can share what is read.
+                self._sources.setdefault((replace(settings, frameworks=()), key[1]), self._sources[key])
         return self._sources[key]
