@@ -76,10 +76,8 @@ def shrink(change: Change, sources: Sources, python: Python) -> None:
 def _public_wheels(name: str, version: Version, sources: Sources, python: Python) -> Iterator[File]:
     """Private indexes and nightlies may be gone tomorrow. The catalog vouches for a mirror's files."""
     for file in sources.listings.of(name, python).get(public(version), []):
-        require_complete = (
-            file.is_wheel and file.sha256 and file.version == version and not version.is_devrelease
-        )
-        if require_complete and (
+        is_stable = file.is_wheel and file.sha256 and file.version == version and not version.is_devrelease
+        if is_stable and (
             file.from_framework
             or file.source.startswith(f"{pypi()}/")
             or sources.reader.wheels.is_catalogued(file)

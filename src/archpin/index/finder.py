@@ -65,7 +65,7 @@ class Finder:
     ) -> list[File]:
         """A project's files from all that may serve it. One of the user's indexes that fails is an error."""
         settings = self.settings
-        places = self.framework_pages(project, build_named=build_named) if frameworks else []
+        places = self._framework_pages(project, build_named=build_named) if frameworks else []
         if (
             not places
             or settings.only_sources(project)
@@ -88,11 +88,17 @@ class Finder:
             own, *offered = jobs
         return [*own.files, *self._admitted(project, itertools.chain(*offered), own.files)]
 
-    def framework_pages(self, project: str, *, build_named: bool) -> list[_Place]:
+    def _framework_pages(self, project: str, *, build_named: bool) -> list[_Place]:
         indexes = self.settings.frameworks
         return [
             _Place(each, page) for each in indexes for page in each.pages(project, build_named=build_named)
         ]
+
+    def lists_builds_apart(self, project: str) -> bool:
+        """Whether some of its builds are on a page that is read only when a need names one."""
+        return self._framework_pages(project, build_named=True) != self._framework_pages(
+            project, build_named=False
+        )
 
     def give_up_on_download_host(self, error: FetchError) -> None:
         """From now on, an index with a page for each project counts as down."""

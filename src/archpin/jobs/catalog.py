@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,8 +79,7 @@ def _recent(files: list[File], popular: Mapping[str, Any]) -> list[File]:
 
 def _wheels(finder: Finder, project: str, wanted: Callable[[str], bool]) -> list[File]:
     # Where GPU builds are listed only on request, the ordinary files have no device code.
-    pages = partial(finder.framework_pages, project)
-    apart = pages(build_named=True) != pages(build_named=False)
+    apart = finder.lists_builds_apart(project)
     files = [
         file for file in finder.files(project, wanted, build_named=True) if file.from_framework or not apart
     ]

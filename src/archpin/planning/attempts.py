@@ -142,9 +142,7 @@ def _solve(variant: _Variant, sources: Sources, rounds: int) -> Plan:
     for choice in choices:
         needs[choice.name] += (need for need in solution.choices[choice] if need.name != RUNTIME)
     rejected = [each for listed in repository.rejections.values() for each in listed.values()]
-    refusals = {
-        each.release.name: each.reason for each in reversed(rejected) if each.kind in ("gpu", "floor")
-    }
+    refusals = {each.release.name: each.reason for each in reversed(rejected) if each.is_for_gpu}
     in_force = [*repository.roots, *(need for listed in needs.values() for need in listed)]
     rejected += _excluded(dict(candidates.excluded), in_force)
     notes = (repository.unknown_extras.get((choice.candidate, choice.extra)) for choice in choices)
@@ -211,7 +209,7 @@ def _renamed(wanted: Wanted, major: int) -> Wanted:
 
 
 def _relaxed(request: Request, rejected: set[str]) -> tuple[Request, dict[str, SpecifierSet]]:
-    """Lift the version limits on GPU packages. PinSet of what a framework brings along are dropped."""
+    """Lift the version limits on GPU packages. Pins of what a framework brings along are dropped."""
     near: dict[str, SpecifierSet] = {}
     names = {wanted.name for wanted in request.requirements}
     has_framework = any(map(rules.is_framework, names | rejected))

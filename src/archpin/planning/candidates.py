@@ -176,7 +176,7 @@ class Candidates:
                     continue
                 for outcome in self._judge.file((name, file)):
                     if isinstance(outcome, Rejection):
-                        if outcome.kind in ("gpu", "floor"):
+                        if outcome.is_for_gpu:
                             earlier.add(outcome, file)
                             groups = self._look_ahead(name, files[position + 1 :], groups)
                         yield outcome
@@ -202,10 +202,10 @@ class Candidates:
         yield from (self._fallbacks.setdefault(each.file, each) for each in pure)
 
     def _look_ahead(self, name: str, rest: list[File], groups: Iterator[list[File]]) -> Iterator[list[File]]:
-        peeked = list(itertools.islice(groups, _LOOKAHEAD))
-        for file in itertools.islice(itertools.chain(rest, *peeked), _LOOKAHEAD):
+        groups, ahead = itertools.tee(groups)
+        for file in itertools.islice(itertools.chain(rest, itertools.chain.from_iterable(ahead)), _LOOKAHEAD):
             self._sources.background.start(partial(self._judge.file, (name, file)))
-        return itertools.chain(peeked, groups)
+        return groups
 
     def _files(self, name: str, needs: Sequence[Need]) -> Iterator[list[File]]:
         """For each version in turn, its files, best first."""

@@ -85,11 +85,11 @@ def _obstacles(failed: NoPlanError, request: Request, sources: Sources) -> Itera
     # Where the runtime is the trouble, a GPU's objections to other builds are only its background.
     if RUNTIME in dead_ends:
         yield from demands_of(dead_ends[RUNTIME])
-    yield from rejections.summarize(each for each in refusals if each.kind in ("gpu", "floor"))
+    yield from rejections.summarize(each for each in refusals if each.is_for_gpu)
     for conflict in (each for each in first if each.name != RUNTIME):
         name, demands = conflict.name, conflict.demands
         refused = [each for each in refusals if each.release.name == name]
-        yield from rejections.summarize(each for each in refused if each.kind not in ("gpu", "floor"))
+        yield from rejections.summarize(each for each in refused if not each.is_for_gpu)
         if name in request.held:
             held = request.installed[name]
             yield f"{name} {held.version} {held.standing}, so archpin leaves it alone"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import partial
 
 from packaging.version import Version
 
@@ -25,10 +24,7 @@ class Listings:
         self._listings = Once(self._list)
 
     def of(self, name: str, python: Python, *, build_named: bool = False) -> Listing:
-        pages = partial(self._finder.framework_pages, name)
-        return self._listings(
-            (name, python, build_named and pages(build_named=True) != pages(build_named=False))
-        )
+        return self._listings((name, python, build_named and self._finder.lists_builds_apart(name)))
 
     def give_up_on_download_host(self, error: FetchError) -> None:
         self._finder.give_up_on_download_host(error)

@@ -183,6 +183,11 @@ class Rejection(NamedTuple):
     about: str = ""
     code: Reason = Reason.OTHER
 
+    @property
+    def is_for_gpu(self) -> bool:
+        """Whether a target GPU or its driver is the cause."""
+        return self.kind in ("gpu", "floor")
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -38,9 +38,7 @@ def _matters(rejection: Rejection, plan: Plan, typed: SpecifierSet | None) -> bo
 
 def _over_gpu(rejection: Rejection, plan: Plan) -> bool:
     """Whether a conflict is over a package whose builds a GPU ruled out."""
-    return any(
-        each.release.name == rejection.about and each.kind in ("gpu", "floor") for each in plan.rejected
-    )
+    return any(each.release.name == rejection.about and each.is_for_gpu for each in plan.rejected)
 
 
 def summarize(rejections: Iterable[Rejection]) -> list[str]:

@@ -30,7 +30,7 @@ def remedies(failed: NoPlanError, request: Request, sources: Sources) -> Iterato
     refused = dict.fromkeys(
         each.release.name
         for each in failed.rejections
-        if each.kind in ("gpu", "floor") and each.code is not Reason.FRAMEWORK
+        if each.is_for_gpu and each.code is not Reason.FRAMEWORK
     )
     frameworks = set(filter(rules.is_framework, failed.names))
 

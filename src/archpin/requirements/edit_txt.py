@@ -77,7 +77,7 @@ def pinned_lines(text: str) -> Iterator[str]:
 
 
 class Editor:
-    """PinSet a file together with those that it includes."""
+    """Pins a file together with those that it includes."""
 
     def __init__(self, pins: PinSet, target: Python, others: Sequence[Python], *, hashed: bool) -> None:
         """`others` are the other platforms that the files name."""
