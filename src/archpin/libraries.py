@@ -52,6 +52,13 @@ def uv_program() -> str:
     return str(find_uv_bin())
 
 
+def program(name: str) -> str:
+    """One that a library of archpin's has installed, for this environment or for this user."""
+    schemes = (sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user"))
+    folders = [folder() / "bin", *(Path(sysconfig.get_path("scripts", each)) for each in schemes)]
+    return next((str(each / name) for each in folders if (each / name).is_file()), name)
+
+
 def unsuitable() -> list[str]:
     """The requirements of archpin that another installer has left unmet."""
     from importlib import metadata

@@ -9,6 +9,9 @@ METADATA_BYTES = 16 * MIB
 INFLATED_BYTES = 1024 * MIB
 #: Bytes fetched from one wheel in search of device code.
 SURVEY_BYTES = 128 * MIB
+#: Bytes fetched from either end of one library in search of its symbols, and the size of one such table.
+LIBRARY_END_BYTES = 16 * MIB
+TABLE_BYTES = 32 * MIB
 INPUT_FILE_BYTES = 16 * MIB
 INCLUDE_DEPTH = 32
 RESOLVER_ROUNDS = 20_000

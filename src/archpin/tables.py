@@ -25,13 +25,14 @@ def table(name: str) -> dict[str, Any]:
 
 @cache
 def rows_named(kind: str, name: str) -> list[dict[str, Any]]:
-    """The rows of one kind in indexes/packages.toml that are about a package."""
+    """The rows of one kind in indexes/packages.toml, or those of measured.toml, that are about a package."""
     return [row for pattern, row in _patterns(kind) if pattern.fullmatch(name)]
 
 
 @cache
 def _patterns(kind: str) -> list[tuple[re.Pattern[str], dict[str, Any]]]:
-    return [(re.compile(row["package"]), row) for row in table("packages")[kind]]
+    rows = table("measured")["cap"] if kind == "measured" else table("packages")[kind]
+    return [(re.compile(row["package"]), row) for row in rows]
 
 
 @cache

@@ -49,7 +49,16 @@ class Environment:
     ) -> list[Result]:
         if not self.cache.folder:  # With --no-cache, the child must leave nothing behind either.
             variables |= {"PYTHONDONTWRITEBYTECODE": "1", **self.context.vendor.no_cache_variables}
-        return exercise(self.interpreter.executable, package, script, settings, variables, self.cache.scratch)
+            variables |= dict.fromkeys(["XDG_CACHE_HOME", "XDG_CONFIG_HOME"], str(self.cache.scratch))
+        return exercise(
+            self.interpreter.executable,
+            package,
+            script,
+            settings,
+            self.environ,
+            variables,
+            self.cache.scratch,
+        )
 
     def install(self, *arguments: str) -> str:
         """The command that installs these here."""

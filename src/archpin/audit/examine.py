@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from archpin import registry
-from archpin.audit import packages
+from archpin.audit import libraries, packages
 from archpin.audit.environment import Environment
 from archpin.model.findings import Finding
 from archpin.model.hardware import Machine
@@ -17,9 +17,12 @@ from archpin.planning.model import Request
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.plugins.packages import rules_for
+from archpin.tables import rows_for
 from archpin.target.interpreter import Interpreter
 from archpin.validate.diagnosis import diagnose
 from archpin.validate.run import Result
+
+_DOING = {"start": "to start", "import": "to import", "load": "to load its libraries", "run": "to compute"}
 
 
 def environment_of(
@@ -34,10 +37,13 @@ def environment_of(
     present = InstalledPackages(
         request.installed, interpreter.python, sources, context, every_library=only is None
     )
+    typed = {wanted.name for wanted in request.requirements}
     judged, hidden = {}, _serving_hidden_copies(present)
     for name in sorted(
         (request.installed.keys() if only is None else request.installed.keys() & only) - hidden
     ):
+        if name not in typed and present.is_incidental(name):
+            continue
         package = present.package(name)
         verdict = rules.judge(package.release, package.facts, context)
         verdict = None if rules_for(name).build_is_extra(name) else verdict
@@ -58,7 +64,9 @@ def from_files(env: Environment, *, thorough: bool) -> tuple[list[Finding], list
         *packages.hidden(env),
         *packages.device_code(env),
         *packages.overwritten(env),
+        *packages.twins(env),
         *packages.requirements(env),
+        *libraries.unreachable(env),
     )
     plugins = (*registry.frameworks(), env.context.vendor)
     return _sorted_out(
@@ -94,9 +102,8 @@ def finding_for(result: Result, env: Environment, here: Machine) -> Finding:
         diagnosis = plugin.explain_failure(
             result, diagnosis, replace(env, driver_version=here.driver.version)
         )
-    imported = result.check.partition("import ")[2]
-    name = imported or result.package
-    doing = "to start" if result.check == "start" else "to import" if imported else f"at {result.check}"
+    verb = result.check.partition(" ")[0] if result.check.endswith(f" {result.package}") else result.check
+    name, doing = result.package, _DOING.get(verb, f"at {result.check}")
     where = f" on {result.device}" if result.device else ""
     cause = f": {diagnosis.cause}" if diagnosis.cause else ""
     message = f"{name} failed {doing}{where}{cause}. The error was: {diagnosis.evidence}"
@@ -104,5 +111,6 @@ def finding_for(result: Result, env: Environment, here: Machine) -> Finding:
         finding = Finding("error", name, message, diagnosis.fix, busy=diagnosis.code == "busy")
     else:
         finding = env.fault(name, message)
-    essential = result.check in ("start", "training") or rules_for(name).role(name) == "companion"
+    survives = verb == "load" and rows_for("survives", name, env.present.installed[name].version)
+    essential = verb in (*_DOING, "training") and not survives
     return finding if essential or diagnosis.always_error else finding._replace(severity="warning")

@@ -9,8 +9,9 @@ from archpin.environment import hiding
 from archpin.model.findings import Finding
 from archpin.model.verdicts import Reason, Status
 from archpin.planning.candidates import allows
-from archpin.planning.installed import twins
+from archpin.planning.installed import rival_editions
 from archpin.planning.model import Package
+from archpin.planning.twins import are_twins, suspects
 from archpin.plugins import rules
 from archpin.plugins.packages import framework_of, rules_for
 from archpin.resolver.model import Need
@@ -43,10 +44,13 @@ def hidden(env: Environment) -> Iterator[Finding]:
 def requirements(env: Environment) -> Iterator[Finding]:
     """Requirements between GPU packages, stated or not. `pip check` sees only the stated ones."""
     present = env.present
-    for name, package in env.packages.items():
-        if rules_for(name).is_metapackage(name):
+    for name in present.installed:
+        package = env.packages.get(name) or Package.on_disk(present.installed[name])
+        if rules_for(name).is_metapackage(name) or (name not in env.packages and rules.is_gpu_name(name)):
             continue
-        stated = [need for need in present.needs(name) if rules.is_gpu_name(need.name)]
+        stated = [
+            need for need in present.needs(name) if name in env.packages and rules.is_gpu_name(need.name)
+        ]
         for need in (*stated, *present.implied(name)):
             tried = rules_for(need.name).is_checked_by_trial(need.name)
             if not tried and (finding := _unmet(package, need, env)):
@@ -54,6 +58,8 @@ def requirements(env: Environment) -> Iterator[Finding]:
 
 
 def _unmet(package: Package, need: Need, env: Environment) -> Finding | None:
+    if need.name == package.name and need.optional:
+        return env.fault(package.name, f"{package} cannot work here: {need.why}.")
     if need.name not in env.present.installed:
         # conda and system packages get their libraries from outside site-packages.
         if need.optional or env.present.installed[package.name].owner:
@@ -73,9 +79,23 @@ def _unmet(package: Package, need: Need, env: Environment) -> Finding | None:
     )
 
 
+def twins(env: Environment) -> Iterator[Finding]:
+    """A GPU package whose CPU twin is installed too: each has lost files to the other."""
+    present = env.present
+    for package in env.packages.values():
+        others = {
+            name: each for name, each in present.installed.items() if name != package.name and each.local
+        }
+        for _, other in suspects([package], others) if package.facts and package.facts.uses_gpu else ():
+            if are_twins(present.installed[package.name].record, others[other.name].record):
+                yield env.fault(
+                    package.name, f"{package} and {other} write the same files, and both are installed."
+                )
+
+
 def overwritten(env: Environment) -> Iterator[Finding]:
     installed = env.present.installed
-    rivals = {name: " and ".join(names) for names in twins(installed) for name in names}
+    rivals = {name: " and ".join(names) for names in rival_editions(installed) for name in names}
     if plugin := next((name for name in rivals if rules_for(name).allows_one_edition(name)), None):
         loader = framework.title if (framework := framework_of(plugin)) else "a program"
         yield env.fault(plugin, f"{rivals[plugin]} are both installed, and {loader} can load only one.")

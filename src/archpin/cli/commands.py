@@ -144,7 +144,9 @@ def lock(arguments: Namespace, terminal: Terminal) -> int:
     from archpin.jobs.lock import lock
 
     with _session(arguments, terminal) as session:
-        outputs = lock(session, Path(arguments.output), split=bool(arguments.split))
+        outputs = lock(
+            session, Path(arguments.output), split=bool(arguments.split), validate=bool(arguments.validate)
+        )
     return _finish_files(outputs, arguments, terminal, write=not arguments.check)
 
 

@@ -278,6 +278,7 @@ def build() -> tuple[Parser, dict[str, Parser]]:
         help="pylock.toml (the default), pylock.NAME.toml or NAME.txt",
     )
     _switch(lock, "--check", help="write nothing, and exit 1 if the lock is not current")
+    _switch(lock, "--validate", help="first install it into a temporary environment, and prove it")
     _switch(lock, "--split", help="write the fewest locks that cover all the machines")
     _requests(lock)
     _targets(lock)

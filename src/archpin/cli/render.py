@@ -9,6 +9,7 @@ from archpin import registry
 from archpin.planning import rejections
 from archpin.planning.model import Package, Plan
 from archpin.plugins import rules
+from archpin.plugins.packages import rules_for
 
 if TYPE_CHECKING:
     from archpin.jobs.check import Report
@@ -132,6 +133,12 @@ def validation(validation: Validation) -> Iterator[str]:
     ):
         if targets := [result.device for result in passed if result.package == package]:
             yield sentence.format(", ".join(targets))
+    failed = {result.package for result in validation.results if not result.ok}
+    for verb, words in (("import", "Imported"), ("run", "Computed with")):
+        names = [each.package for each in passed if each.tried and each.check == f"{verb} {each.package}"]
+        if names := [name for name in names if name not in failed]:
+            more = f" and {len(names) - _MOST_ROWS} more" if names[_MOST_ROWS:] else ""
+            yield f"{words} {', '.join(names[:_MOST_ROWS])}{more}."
     yield from findings(validation)
 
 
@@ -141,6 +148,8 @@ def findings(validation: Validation) -> Iterator[str]:
         yield f"{finding.severity}: {finding.message}"
         if finding.fix and finding.fix != next_fix:
             yield f"  Fix: {finding.fix}"
+    if validation.untried:
+        yield f"Not tried, since they import only with a GPU or a display: {', '.join(validation.untried)}."
     if validation.absent:
         yield f"Not in this machine: {', '.join(validation.absent_gpus)}."
         yield "The installed files were checked, but the GPU itself was not exercised."
@@ -151,10 +160,13 @@ def report(report: Report, *, verbose: bool) -> Iterator[str]:
     yield from heading(report.machines, report.env.interpreter.python)
     faulty = {finding.package for finding in report.validation.findings}
 
+    passed = {each.package for each in report.validation.results if each.ok} - set(report.validation.untried)
+
     def state(package: Package) -> str:
         if package.name in faulty:
             return "see below"
-        return f"fine, {package.verdict.reason}" if package.verdict else "fine"
+        said = "fine" if rules_for(package.name).planned_through(package.name) in passed else "not tried"
+        return f"{said}, {package.verdict.reason}" if package.verdict else said
 
     rows = [
         [name, str(each.version), state(each)]
@@ -172,6 +184,10 @@ def report(report: Report, *, verbose: bool) -> Iterator[str]:
 def _trials(results: Iterable[Result]) -> list[str]:
     """A table of what works on each device. What needs no device goes in the first column."""
     listed = [result for result in results if result.check != "start"]
+    imported = [each for each in listed if each.ok and each.tried and each.check.startswith("import ")]
+    if len(imported) > _MOST_ROWS:
+        summary = imported[0]._replace(check=f"import {len(imported)} packages")
+        listed = [*(each for each in listed if each not in imported), summary]
     trained = (result.device for result in listed if result.check == "training")
     devices = list(dict.fromkeys(trained)) or [""]
     rows: dict[str, dict[str, str]] = {}
@@ -180,6 +196,8 @@ def _trials(results: Iterable[Result]) -> list[str]:
         label = f"{result.package} {result.check}" if result.device else result.check
         if result.device not in ("", device):
             label += f" for {result.device}"
-        rows.setdefault(label, {})[device] = "ok" if result.ok else "FAILS"
+        rows.setdefault(label, {})[device] = (
+            "FAILS" if not result.ok else "ok" if result.tried else "not tried"
+        )
     body = [[label, *(cells.get(device, "") for device in devices)] for label, cells in rows.items()]
     return columns([["", *devices], *body] if devices[0] else body)

@@ -26,7 +26,7 @@ def inspection(found: Inspection, *, verbose: bool) -> Iterator[str]:
     yield found.name
     if not facts.code:
         yield (
-            "  Unknown: no device code was found within the read budget."
+            "  Unknown: the device code that matters was not reached within the read budget."
             if facts.unsettled
             else f"  It has no {vendor.runtime_title} device code."
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,9 +14,17 @@ from archpin.files import write_all
 from archpin.index.client import Client
 from archpin.index.finder import Finder, variant_of
 from archpin.index.pages import File
+from archpin.planning.judging import has_checked_stack
+from archpin.planning.loading import has_linkage
+from archpin.planning.model import Package
+from archpin.planning.stated import framework_need
+from archpin.plugins.packages import Release
 from archpin.tables import table
+from archpin.target.python import Python, platform_named
 from archpin.tasks import concurrently
+from archpin.wheels import observations
 from archpin.wheels.catalog import Catalog, Entry, render
+from archpin.wheels.observations import Observation
 from archpin.wheels.reader import WheelReader
 
 #: Tags for CPython 3.8 and newer, or for any Python 3.
@@ -57,9 +65,10 @@ def build(
 
         def read(file: File) -> None:
             try:
-                entries[file.key] = Entry(
-                    file.filename, reader.metadata(file), reader.survey(file, registry.vendor())
-                )
+                observed = {
+                    each.kind: reader.observe(file, each) for each in _observations(project, file, reader)
+                }
+                entries[file.key] = Entry(file.filename, reader.metadata(file), observed)
             except FetchError as error:
                 failures.append(error.message)
 
@@ -69,6 +78,20 @@ def build(
         return Built(project, len(entries), len(missing) - len(failures), sorted(failures))
 
     return [update(project) for project in projects or (*settings["projects"], *popular["projects"])]
+
+
+def _observations(project: str, file: File, reader: WheelReader) -> Iterator[Observation[Any]]:
+    """All that a plan may ask about a wheel."""
+    vendor, metadata = registry.vendor(), reader.metadata(file)
+    yield reader.survey_of(file, vendor)
+    if "linux" in file.tags:
+        package = Package(
+            Release(project, file.version), file, facts=vendor.conclude(reader.survey(file, vendor))
+        )
+        if has_checked_stack(project, metadata):
+            yield observations.EXECUTABLE_STACKS
+        if has_linkage(package, framework_need(metadata, Python((3, 12, 0), platform_named("linux")))):
+            yield observations.LINKAGE
 
 
 def _recent(files: list[File], popular: Mapping[str, Any]) -> list[File]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from archpin.environment import refetch
@@ -12,11 +13,11 @@ from archpin.environment.history import Change
 from archpin.environment.transaction import Staged, Transaction
 from archpin.errors import InstallError, UsageError
 from archpin.events import Event
-from archpin.jobs import staging, undo
+from archpin.jobs import cures, staging, undo
 from archpin.jobs.session import Session
-from archpin.jobs.validation import Validation
+from archpin.jobs.validation import Cure, Validation
 from archpin.model.findings import Finding
-from archpin.planning.model import Plan
+from archpin.planning.model import Plan, Request
 from archpin.planning.sources import Sources
 from archpin.target.interpreter import Interpreter
 
@@ -27,6 +28,14 @@ _HISTORY = 10
 class Prepared(NamedTuple):
     plan: Plan
     sources: Sources
+    #: Plans a changed request in the same way.
+    again: Callable[[Request], Prepared]
+
+    def with_cure(self, cure: Cure) -> Prepared:
+        request = self.plan.request
+        limited = replace(request, requirements=(*request.requirements, *cure.limits))
+        other = self.again(replace(limited, preferred={**request.preferred, **cure.versions}))
+        return other._replace(plan=replace(other.plan, notes=(*other.plan.notes, *cure.notes)))
 
 
 class Observer:
@@ -69,11 +78,34 @@ def make(
     transaction: Transaction,
     prepared: Prepared,
     observer: Observer,
-    validate: Callable[[], Validation],
+    validate: Callable[[Prepared], Validation],
     known: Sequence[Finding] = (),
 ) -> Outcome:
-    """`known` are the errors that the environment had before."""
-    plan, sources = prepared
+    """`known` are the errors that the environment had before.
+
+    If other releases cure a failed import, the change is undone and made anew with those, so that it stays
+    one change.
+    """
+
+    def validate_and_cure(made: Prepared) -> Validation:
+        validation = validate(made)
+        return replace(validation, cure=cures.find(session, made.plan.request, made.sources, validation))
+
+    outcome = _make(session, transaction, prepared, observer, validate_and_cure, known)
+    if cure := outcome.validation.cure:
+        return _make(session, transaction, prepared.with_cure(cure), observer, validate, known)
+    return outcome
+
+
+def _make(
+    session: Session,
+    transaction: Transaction,
+    prepared: Prepared,
+    observer: Observer,
+    validate: Callable[[Prepared], Validation],
+    known: Sequence[Finding],
+) -> Outcome:
+    plan, sources = prepared.plan, prepared.sources
     _announce(session, plan, observer)
     asked = (plan.by_name.get(wanted.name) for wanted in plan.request.requirements)
     staging.refuse_hidden(
@@ -81,9 +113,12 @@ def make(
     )
     change = None if plan.is_empty else _apply(session, transaction, prepared, observer)
     observer.installed(plan)
-    validation = validate()
+    validation = validate(prepared)
     if change is None:
         return Outcome(plan, validation, False, bool(transaction.history), undo.space_held(transaction))
+    if validation.cure:
+        undo.undo(session, transaction, change, sources)
+        return Outcome(plan, validation, rolled_back=True)
     if not session.options.keep_failed and _must_roll_back(change, validation, known):
         session.progress(Event("step", "Rolling back"))
         undo.undo(session, transaction, change, sources)
@@ -99,7 +134,7 @@ def _apply(session: Session, transaction: Transaction, prepared: Prepared, obser
         if plan.request.devices and not any(machine.has(gpu) for machine in plan.request.machines):
             session.note(f"This machine's {gpu} is not among the targets, so the result may not run on it.")
     session.progress(Event("step", f"Changing {interpreter.prefix}"))
-    staged = staging.stage(session, transaction, *prepared, show=observer.live)
+    staged = staging.stage(session, transaction.stage(), plan, prepared.sources, show=observer.live)
     staging.refuse_hidden(staged.packages.values(), interpreter)
     outgoing = transaction.outgoing([*staged.packages, *plan.remove], staged.files)
     _check_overwrites(session, plan, staged, outgoing)

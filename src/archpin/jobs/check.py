@@ -8,16 +8,17 @@ from typing import NamedTuple
 
 from archpin.audit import examine
 from archpin.audit.environment import Environment
+from archpin.audit.trials import seemingly_requested
 from archpin.environment.transaction import wait_for_changes
 from archpin.errors import DriverError
 from archpin.events import Event
-from archpin.jobs import change, install, undo
+from archpin.jobs import change, cures, install, undo, validation
 from archpin.jobs.change import Observer, Outcome, Prepared
 from archpin.jobs.reading import complete, leeway_for
 from archpin.jobs.session import Session
 from archpin.jobs.staging import check_writable
 from archpin.jobs.targets import Targets
-from archpin.jobs.validation import Validation, absent_from
+from archpin.jobs.validation import Validation
 from archpin.model.findings import Finding
 from archpin.model.hardware import Machine
 from archpin.planning.model import Request
@@ -56,13 +57,23 @@ def check(session: Session, *, static: bool) -> Report:
     findings += [*_interrupted(env), *found]
     if static:
         return Report(machines, env, Validation(results, findings))
-    session.progress(Event("detail", "Training"))
-    trained = list(examine.by_training(env, targets.here, full=True))
-    failures = [examine.finding_for(result, env, targets.here) for result in trained if not result.ok]
+    session.progress(Event("detail", "Training, and trying the packages"))
+    present = env.present
+    packages = {name: env.packages.get(name) or present.package(name) for name in present.installed}
+    ran = validation.run(session, env, packages, seemingly_requested(present), full=True)
     # Where the files have shown the cause already, a crash adds nothing to fix.
-    fixes = {each.fix for each in found if each.severity == "error"}
-    findings += [each for each in failures if not (fixes and each.repair) and each.fix not in fixes]
-    return Report(machines, env, Validation(trained + results, findings, absent_from(session, env.devices)))
+    errors = [each for each in found if each.severity == "error"]
+    fixes, explained = (
+        {each.fix for each in errors},
+        {name for each in errors for name in (each.package, *each.repair)},
+    )
+
+    def is_news(finding: Finding) -> bool:
+        below = ran.trials.closure(finding.package) if ran.trials else set()
+        return not below & explained if finding.repair else finding.fix not in fixes
+
+    findings += filter(is_news, ran.findings)
+    return Report(machines, env, replace(ran, results=ran.results + results, findings=findings))
 
 
 def _driver(targets: Targets) -> Iterator[Finding]:
@@ -105,12 +116,16 @@ def repair(
     if transaction:
         check_writable(session)
     prepared = _prepare_fix(session, report, names)
+    if prepared.plan.is_empty and (
+        cure := cures.find(session, prepared.plan.request, prepared.sources, report.validation)
+    ):
+        prepared = prepared.with_cure(cure)
     if prepared.plan.is_empty:
         return Repair(_with_fix(report, _NO_CURE), change.preview(session, prepared, Observer()))
     if transaction is None:
         return Repair(report, change.preview(session, prepared, observer))
 
-    def check_again() -> Validation:
+    def check_again(_: Prepared) -> Validation:
         nonlocal report
         report = _with_fix(check(session, static=static), _NO_CURE)
         return report.validation

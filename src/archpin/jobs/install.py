@@ -8,7 +8,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from archpin.audit.libraries import gaps_of
 from archpin.environment import protection, spares
+from archpin.environment.transaction import Transaction
 from archpin.errors import NothingFitsError, UsageError
 from archpin.files import read_text
 from archpin.jobs import change, resolve, undo
@@ -21,8 +23,10 @@ from archpin.model.hardware import devices
 from archpin.outputs import record
 from archpin.outputs.locks import is_pylock
 from archpin.outputs.pylock import Lock
+from archpin.planning.attempts import context_for
 from archpin.planning.inplace import plan_in_place
-from archpin.planning.model import Request
+from archpin.planning.installed import InstalledPackages
+from archpin.planning.model import Plan, Request
 from archpin.planning.sources import Sources
 from archpin.requirements.model import Inputs
 from archpin.target.installed import installed_in
@@ -33,8 +37,13 @@ def install(session: Session, observer: Observer) -> Outcome:
         return change.preview(session, _prepare_arguments(session), observer)
     check_writable(session)
     transaction = undo.begin(session)
-    prepared = _prepare_arguments(session)
-    return change.make(session, transaction, prepared, observer, partial(validate, session, *prepared))
+    return make(session, transaction, _prepare_arguments(session), observer)
+
+
+def make(session: Session, transaction: Transaction, prepared: Prepared, observer: Observer) -> Outcome:
+    return change.make(
+        session, transaction, prepared, observer, lambda made: validate(session, made.plan, made.sources)
+    )
 
 
 def _prepare_arguments(session: Session) -> Prepared:
@@ -61,10 +70,10 @@ def prepare_inputs(
     ):  # As in pip, dependencies move only if they must.
         asked = {wanted.name for wanted in request.requirements}
         request = replace(request, upgrade=(request.upgrade - {"*"}) | asked)
-    return _prepare(session, request, sources, reinstall, named)
+    return prepare(session, request, sources, reinstall, named)
 
 
-def _prepare(
+def prepare(
     session: Session,
     request: Request,
     sources: Sources,
@@ -83,7 +92,25 @@ def _prepare(
         reinstall=installed if sources.subprocesses.options.force_reinstall else reinstall,
         advice=lambda package: protection.advice(package, installed, interpreter, os.environ, session.flags),
     )
-    return Prepared(resolve.plan(session, request, sources, planner), sources)
+    plan = resolve.plan(session, request, sources, planner)
+    if unlinked := _unlinked(plan, sources) - set(reinstall):
+        return prepare(session, request, sources, {*reinstall, *unlinked}, named)
+    return Prepared(plan, sources, lambda other: prepare(session, other, sources, reinstall, named))
+
+
+def _unlinked(plan: Plan, sources: Sources) -> set[str]:
+    """The installed packages that would not find the libraries that the plan has for them."""
+    request = plan.request
+    present = InstalledPackages(request.installed, request.python, sources, context_for(request))
+
+    def is_unlinked(name: str) -> bool:
+        is_new = not request.installed.keys() >= set(plan.libraries_of(name))
+        return not present.finds_libraries(name) and (is_new or bool(gaps_of(name, present)[0]))
+
+    users = (each.name for each in plan.packages if each.installed and each.installed.local)
+    return {
+        name for name in users if name not in request.held and plan.libraries_of(name) and is_unlinked(name)
+    }
 
 
 def _prepare_lock(session: Session, locks: list[Lock]) -> Prepared:
@@ -102,7 +129,7 @@ def _prepare_lock(session: Session, locks: list[Lock]) -> Prepared:
             requirements, files = lock.select(session.targets.python, options.extras, options.groups)
             request = request_for(session, Inputs(requirements), sources)
             request = replace(request, locked=files, no_deps=True, upgrade=frozenset(), require_hashes=False)
-            prepared = _prepare(session, request, sources)
+            prepared = prepare(session, request, sources)
         except NothingFitsError as error:
             failures.append(NothingFitsError(error.message.replace("This lock", str(lock.path)), error.hints))
             continue

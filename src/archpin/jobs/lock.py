@@ -22,6 +22,7 @@ from archpin.outputs.pylock import Lock
 from archpin.outputs.record import Recorded
 from archpin.planning import fleet
 from archpin.planning.model import Plan, Request
+from archpin.planning.notes import beyond_files
 from archpin.planning.planner import plan_for
 from archpin.planning.sources import Sources
 from archpin.requirements.lines import parse_line, split_lines
@@ -48,7 +49,7 @@ class _Earlier(NamedTuple):
     hashes: hashes.Recorded
 
 
-def lock(session: Session, path: Path, *, split: bool) -> list[Output]:
+def lock(session: Session, path: Path, *, split: bool, validate: bool = False) -> list[Output]:
     if not (locks.is_pylock(path) or path.suffix == ".txt") or (split and path.name != "pylock.toml"):
         allowed = "pylock.toml" if split else "pylock.toml or pylock.<name>.toml, or end in .txt"
         raise UsageError(f"The lock must be named {allowed}, and not {path.name}.")
@@ -73,8 +74,13 @@ def lock(session: Session, path: Path, *, split: bool) -> list[Output]:
     else:
         request = replace(request, machines=session.targets.require_machines())
         plans = resolve.despite_outage(sources, lambda: _split(request, earlier, sources))
+    plans = list(map(resolve.require_complete, plans))
+    if validate:
+        from archpin.jobs.proof import proved
+
+        plans = [proved(session, plan, inputs) for plan in plans]
     outputs = []
-    for plan, name in zip(map(resolve.require_complete, plans), _names(plans), strict=True):
+    for plan, name in zip(map(beyond_files, plans), _names(plans), strict=True):
         target = path.with_name(f"pylock.{name}.toml") if split else path
         located, base = locate_all(plan.packages, sources.client), target.absolute().parent
         text = (

@@ -27,6 +27,7 @@ from archpin.outputs.pin_choice import CONSTRAINTS_TITLE, as_constraints, needs_
 from archpin.outputs.pylock import Located
 from archpin.planning.attempts import NoPlanError, solve
 from archpin.planning.model import Plan, Request
+from archpin.planning.notes import beyond_files
 from archpin.planning.planner import finish, plan_for
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
@@ -108,7 +109,7 @@ def _decide(
     pins = pins_for(
         plan, sources.finder.settings, metadata, {each.package.name: each.sha256 for each in located}
     )
-    return _Decision(pins, plan, located, sources)
+    return _Decision(pins, beyond_files(plan), located, sources)
 
 
 def _holds(line: str, python: Python) -> bool:

@@ -99,6 +99,8 @@ class Checkup(Changes):
     trials: list[Trial]
     #: The targets that were not exercised, because they are not in this machine.
     absent: list[str]
+    #: The packages whose import needs something that this machine lacks, such as a GPU.
+    untried: list[str]
 
 
 @dataclass(frozen=True)
@@ -147,8 +149,13 @@ def checkup(validation: Validation, environment: Path, outcome: Outcome | None =
     found = Checkup(
         validation.ok,
         [Problem(*each[:4]) for each in validation.findings],
-        [Trial(each.package, each.device, each.check, each.ok, each.detail) for each in validation.results],
+        [
+            Trial(each.package, each.device, each.check, each.ok, each.detail)
+            for each in validation.results
+            if each.tried
+        ],
         validation.absent_gpus,
+        validation.untried,
         environment=str(environment),
     )
     if outcome is None:

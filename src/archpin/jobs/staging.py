@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 
-from archpin.environment import hiding
+from archpin.audit.libraries import gaps_of
+from archpin.environment import hiding, links
 from archpin.environment.installers import Installer, Pip, Uv, state_origin
-from archpin.environment.transaction import Staged, Transaction
+from archpin.environment.transaction import Staged
 from archpin.errors import FetchError, InstallError, UsageError
 from archpin.events import Event
 from archpin.index.pages import parse_version
 from archpin.jobs.session import Session
 from archpin.outputs.addresses import locate_all
+from archpin.planning.attempts import context_for
+from archpin.planning.installed import InstalledPackages
 from archpin.planning.model import Plan
 from archpin.planning.sources import Sources
 from archpin.target.installed import Installed
@@ -34,10 +38,10 @@ def check_writable(session: Session) -> None:
 
 
 def stage(
-    session: Session, transaction: Transaction, plan: Plan, sources: Sources, *, show: bool = False
+    session: Session, folder: Path, plan: Plan, sources: Sources, *, show: bool = False, quiet: bool = False
 ) -> Staged:
     """With `show`, the installer may draw its own progress on the terminal."""
-    subprocesses, folder = sources.subprocesses, transaction.stage()
+    subprocesses, interpreter = sources.subprocesses, session.targets.interpreter
     for package in (each for each in plan.changes if each.needs_build):
         subprocesses.check_build(str(package), is_folder=bool(package.link and package.link.is_folder))
         if not (package.link or subprocesses.options.allows_format(package.name, is_wheel=False)):
@@ -54,17 +58,32 @@ def stage(
             ],
         )
     if located := locate_all(plan.changes, sources.client):
-        session.progress(Event("step", f"Installing with {session.options.installer or 'uv'}"))
+        session.progress(
+            Event("detail" if quiet else "step", f"Installing with {session.options.installer or 'uv'}")
+        )
         try:
             installer.install(located, folder)
         except (InstallError, FetchError) as error:
             raise InstallError(error.message, [*error.hints, NOT_CHANGED]) from None
-    staged = Staged(folder, transaction.interpreter)
+    staged = Staged(folder, interpreter)
     if missing := [package.name for package in plan.changes if package.name not in staged.packages]:
         raise InstallError(f"The installer left out {', '.join(missing)}.", [NOT_CHANGED])
     for each in located:
         state_origin(staged.packages[each.package.name], each)
+    if added := [each.name for each in plan.changes if plan.libraries_of(each.name)]:
+        _connect(added, staged, plan, sources, interpreter)
+        return Staged(folder, interpreter)
     return staged
+
+
+def _connect(
+    names: list[str], staged: Staged, plan: Plan, sources: Sources, interpreter: Interpreter
+) -> None:
+    """Let these packages find the shared libraries that the plan brings for them."""
+    installed = {**plan.request.installed, **staged.packages}
+    present = InstalledPackages(installed, interpreter.python, sources, context_for(plan.request), plan)
+    for name in names:
+        links.close(installed[name], *gaps_of(name, present, interpreter.site), interpreter.site)
 
 
 def refuse_hidden(packages: Iterable[Installed], interpreter: Interpreter) -> None:

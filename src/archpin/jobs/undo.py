@@ -131,7 +131,7 @@ def undo_journal(session: Session, transaction: Transaction, journal: Journal) -
     except ArchpinError as error:
         message = f"The versions from before the last change cannot be installed again. {error.message}"
         raise type(error)(message, [*error.hints, DISCARD_HINT]) from None
-    staged = staging.stage(session, transaction, plan, sources)
+    staged = staging.stage(session, transaction.stage(), plan, sources)
     present = InstalledPackages(installed, interpreter.python, sources, Context(()))
     outside = installed.keys() - journal.before.keys() if journal.finished else set()
     added = {name for name, line in journal.before.items() if not line}

@@ -18,6 +18,8 @@ class Sample(NamedTuple):
     zstd: bool = False
     #: The runtime major of the vendor's libraries that it loads.
     links: int = 0
+    #: The vendor's shared libraries that it names.
+    names: tuple[str, ...] = ()
 
 
 class Survey(NamedTuple):
@@ -28,12 +30,23 @@ class Survey(NamedTuple):
     stated: str = ""
     #: The targets that it states for itself.
     declared: str = ""
-    #: Whether it shows signs of the runtime and the budget ran out before any device code.
+    #: Whether it shows signs of the runtime and the budget ran out before the device code that matters.
     unsettled: bool = False
+    #: The top-level folders that hold its libraries.
+    folders: tuple[str, ...] = ()
+    #: For a CPU build, whether it says that its project is also built for GPUs.
+    has_gpu_builds: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it shows nothing of the vendor's."""
+        return not (self.samples or self.stated or self.declared or self.unsettled)
 
     @classmethod
     def from_json(cls, data: list[Any]) -> Survey:
-        return cls(tuple(Sample(*sample) for sample in data[0]), *data[1:])
+        samples = (Sample(*sample) for sample in data[0])
+        survey = cls(tuple(each._replace(names=tuple(each.names)) for each in samples), *data[1:])
+        return survey._replace(folders=tuple(survey.folders))
 
 
 class DeviceCode(NamedTuple):
@@ -63,6 +76,10 @@ class Facts(NamedTuple):
     unsettled: bool = False
     #: One list that sums up `code`.
     targets: tuple[Any, ...] = ()
+    #: Libraries for some GPUs only. They veto nothing, and are used on the GPUs that they have code for.
+    partial: tuple[DeviceCode, ...] = ()
+    #: What these facts were concluded from.
+    survey: Survey = Survey()
 
     @property
     def uses_gpu(self) -> bool:

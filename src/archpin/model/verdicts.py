@@ -26,6 +26,8 @@ class Reason(Enum):
     CPU_BUILD = auto()
     #: The framework that it is tied to cannot run. Its own code was not read.
     FRAMEWORK = auto()
+    #: A need that archpin worked out, and that pip and uv do not know of.
+    INFERRED = auto()
     OTHER = auto()
 
 
@@ -40,6 +42,11 @@ class Verdict(NamedTuple):
     code: Reason = Reason.OTHER
     #: With `Reason.NATIVE_CODE`, the targets whose kernels are used.
     used: tuple[str, ...] = ()
+    #: What will fail, though the rest runs.
+    flaw: str = ""
+
+
+CPU_BUILD = Verdict(Status.CANNOT, "it is a CPU build", code=Reason.CPU_BUILD)
 
 
 def native(*targets: str, evidence: str = "") -> Verdict:
@@ -49,7 +56,10 @@ def native(*targets: str, evidence: str = "") -> Verdict:
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """The verdict for something that needs all of these to hold."""
     listed = list(verdicts)
-    return max(listed, key=lambda each: each.status)._replace(needs=max(each.needs for each in listed))
+    flaw = next((each.flaw for each in listed if each.flaw), "")
+    return max(listed, key=lambda each: each.status)._replace(
+        needs=max(each.needs for each in listed), flaw=flaw
+    )
 
 
 def for_all_gpus(verdicts: list[Verdict]) -> Verdict:
@@ -58,4 +68,4 @@ def for_all_gpus(verdicts: list[Verdict]) -> Verdict:
     if overall.code is not Reason.NATIVE_CODE:
         return overall
     used = dict.fromkeys(target for verdict in verdicts for target in verdict.used)
-    return native(*used, evidence=overall.evidence)._replace(needs=overall.needs)
+    return native(*used, evidence=overall.evidence)._replace(needs=overall.needs, flaw=overall.flaw)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from archpin.index.settings import IndexSettings
+from archpin.model.verdicts import Reason
 from archpin.outputs.addresses import framework_pages, needs_own_url
 from archpin.planning.model import Package, Plan
 from archpin.plugins import rules
@@ -99,12 +100,18 @@ def _is_essential(package: Package, plan: Plan) -> bool:
     limited = any(need.optional and need.specifier for need in needs)
     return (
         limited
+        or any(need.inferred and not need.optional for need in needs)
         or rules_for(name).is_always_pinned(name)
         or any(each.release.name == name for each in plan.rejected)
     )
 
 
 def _caps(plan: Plan) -> Iterator[str]:
+    for name in {
+        each.release.name for each in plan.rejected if each.code is Reason.INFERRED
+    } & plan.by_name.keys():
+        if not plan.by_name[name].is_gpu:
+            yield f"{name}<={plan.by_name[name].version}"
     for needs in plan.needs.values():
         for need in needs:
             if (

@@ -17,14 +17,14 @@ from archpin.planning.candidates import Candidates
 from archpin.planning.conflicts import abandoned
 from archpin.planning.filters import Exclusion
 from archpin.planning.listings import public
-from archpin.planning.model import Plan, Rejection, Request
+from archpin.planning.model import Package, Plan, Rejection, Request
 from archpin.planning.repository import RUNTIME, IndexRepository
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.plugins.packages import Context, Release, chosen_version, label_in, rules_for, without_label
 from archpin.requirements.model import Wanted
 from archpin.resolver.blame import proof
-from archpin.resolver.model import ANY, Conflict, Need, TooManyRoundsError, UnsatisfiableError
+from archpin.resolver.model import ANY, Conflict, Need, Solution, TooManyRoundsError, UnsatisfiableError
 from archpin.resolver.search import resolve
 
 
@@ -48,6 +48,12 @@ class NoPlanError(Exception):
         refused = {name for each in self.rejections for name in (each.release.name, each.about) if name}
         return {each.name for each in self.conflicts} | refused
 
+    @property
+    def inferring(self) -> list[str]:
+        """The packages that had a part in it through needs that they do not state."""
+        demands = (demand for step in self.conflicts for demand in step.demands)
+        return list(dict.fromkeys(by.name for need, by in demands if by and need.inferred))
+
 
 class _Variant(NamedTuple):
     """The request with some of the user's choices set aside."""
@@ -61,12 +67,9 @@ class _Variant(NamedTuple):
 def context_for(
     request: Request, indexes: Sequence[FrameworkIndex] = (), *, as_typed: bool = True
 ) -> Context:
-    labels = {
-        each.name: label_in(each.specifier)
-        for each in reversed(request.typed)
-        if rules.is_framework(each.name)
-    }
-    variants = [*((each.framework, each.variant) for each in indexes), *labels.items()]
+    frameworks = (each for each in reversed(request.typed) if rules.is_framework(each.name))
+    labels = [(each.name, label_in(each.specifier)) for each in frameworks]
+    variants = [*((each.framework, each.variant) for each in indexes), *labels]
     return Context(
         request.devices,
         request.python.system,
@@ -110,6 +113,7 @@ def _variants(request: Request, sources: Sources, failures: list[NoPlanError]) -
         yield [_Variant(each, False, {}) for each in _for_each_major(request)]
     if request.leeway.relax:
         refused = {each.release.name for failure in failures for each in failure.rejections}
+        refused.update(name for failure in failures for name in failure.inferring)
         relaxed, near = _relaxed(request, refused)
         yield [_Variant(each, False, near) for each in _for_each_major(relaxed)]
 
@@ -125,16 +129,22 @@ def _solve(variant: _Variant, sources: Sources, rounds: int) -> Plan:
         message = f"The search was stopped at the limit of {rounds} rounds. There may still be an answer."
         raise SearchLimitError(message, ["Add lower bounds, so that there is less to try."]) from None
     except UnsatisfiableError as error:
-        steps = list(proof(error.conflict))
-        names = dict.fromkeys(step.name for step in steps)
-        used = {need for step in steps for need, by in step.demands if not by}
-        raise NoPlanError(
-            steps,
-            [each for name in names for each in repository.rejections[name].values()],
-            list(
-                dict.fromkeys(wanted for need, wanted in repository.roots.items() if wanted and need in used)
-            ),
-        ) from None
+        raise _failure(error.conflict, repository) from None
+    return _plan(request, solution, repository, candidates)
+
+
+def _failure(conflict: Conflict, repository: IndexRepository) -> NoPlanError:
+    steps = list(proof(conflict))
+    names = dict.fromkeys(step.name for step in steps)
+    used = {need for step in steps for need, by in step.demands if not by}
+    blamed = (wanted for need, wanted in repository.roots.items() if wanted and need in used)
+    rejections = [each for name in names for each in repository.rejections[name].values()]
+    return NoPlanError(steps, rejections, list(dict.fromkeys(blamed)))
+
+
+def _plan(
+    request: Request, solution: Solution[Package], repository: IndexRepository, candidates: Candidates
+) -> Plan:
     needs: dict[str, list[Need]] = defaultdict(
         list, {"": [need for need in repository.roots if not need.optional]}
     )
@@ -145,16 +155,23 @@ def _solve(variant: _Variant, sources: Sources, rounds: int) -> Plan:
     refusals = {each.release.name: each.reason for each in reversed(rejected) if each.is_for_gpu}
     in_force = [*repository.roots, *(need for listed in needs.values() for need in listed)]
     rejected += _excluded(dict(candidates.excluded), in_force)
-    notes = (repository.unknown_extras.get((choice.candidate, choice.extra)) for choice in choices)
+    rejected += (abandoned(*each, refusals) for each in solution.abandoned.items() if each[0].name != RUNTIME)
+    packages = sorted({choice.candidate for choice in choices}, key=lambda package: package.name)
+    notes = [repository.unknown_extras.get((choice.candidate, choice.extra)) for choice in choices]
+    for package in packages:
+        if absent := [
+            each.name for each in repository.left_to_system.get(package, ()) if each.name not in needs
+        ]:
+            notes.append(
+                f"To use the GPU, {package} needs the libraries of {', '.join(absent)} from the system."
+            )
     return Plan(
         request,
-        tuple(sorted({choice.candidate for choice in choices}, key=lambda package: package.name)),
+        tuple(packages),
         {name: tuple(listed) for name, listed in needs.items()},
-        (
-            *rejected,
-            *(abandoned(*each, refusals) for each in solution.abandoned.items() if each[0].name != RUNTIME),
-        ),
+        tuple(rejected),
         tuple(filter(None, notes)),
+        preferences={each.name: repository.preferred(each) for each in packages},
     )
 
 

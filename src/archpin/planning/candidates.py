@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -26,6 +26,7 @@ from archpin.requirements.model import Link
 from archpin.resolver.model import Need, is_exact
 from archpin.secrets import write_back
 from archpin.target.installed import Installed
+from archpin.tasks import Once
 from archpin.wheels.reader import is_native
 
 #: After a build fails, or so many releases have not done, this many of the next are read at once.
@@ -38,7 +39,14 @@ def allows(need: Need, package: Package) -> bool:
         return False
     if need.build and not need.build.admits(package.build):
         return False
-    return need.specifier.contains(package.version, prereleases=True)
+    if not need.specifier.contains(package.version, prereleases=True):
+        return False
+    return need.condition is None or need.condition(package)
+
+
+def is_in_use(package: Package) -> bool:
+    """The condition of a need on a framework, from a package that computes with it."""
+    return not package.incidental
 
 
 def _came_from(package: Package, link: Link) -> bool:
@@ -94,16 +102,32 @@ class Candidates:
         #: The releases that were passed because none of their files is let in.
         self.excluded: dict[Release, Exclusion | None] = {}
         self._fallbacks: dict[File | None, Package] = {}
+        self._as_incidental: Once[Package, Package] = Once(lambda each: replace(each, incidental=True))
         self._typed_prereleases = {each.name for each in request.typed if each.specifier.prereleases}
 
     def outcomes(self, name: str, needs: Sequence[Need]) -> Iterator[Outcome]:
         """Candidates that meet all of `needs`, best first, among the rejections met on the way."""
-        for outcome in self._all(name, needs):
+        is_incidental = (
+            self._context.devices
+            and rules.may_be_incidental(name)
+            and not any(need.condition is is_in_use for need in needs)
+        )
+        for outcome in itertools.chain(
+            self._incidental(name, needs) if is_incidental else (), self._all(name, needs)
+        ):
             if isinstance(outcome, Package):
                 if all(allows(need, outcome) for need in needs):
                     yield outcome
             elif all(_may_concern(need, outcome) for need in needs):
                 yield outcome
+
+    @cached_property
+    def _for_cpu(self) -> Candidates:
+        return Candidates(self._sources, self._request, replace(self._context, devices=()), self._near)
+
+    def _incidental(self, name: str, needs: Sequence[Need]) -> Iterator[Package]:
+        found = self._for_cpu.outcomes(name, needs)
+        return (self._as_incidental(each) for each in found if isinstance(each, Package))
 
     def versions(self, name: str, needs: Sequence[Need]) -> list[Version]:
         """All that `outcomes` chooses from."""
@@ -224,6 +248,10 @@ class Candidates:
                 and (pinned or nightly or not (file.from_framework and file.version.is_devrelease))
                 and (tie is None or self._honours(tie, file))
                 and (build_named or request.plain or not own.only_on_request(release_of(name, file)))
+                # What the shipped tables rule out needs no verdict.
+                and all(
+                    need.condition(Package(release_of(name, file), file)) for need in needs if need.condition
+                )
             )
 
         def groups(versions: Iterable[Version]) -> Iterator[list[File]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from archpin.model.verdicts import Reason
 from archpin.planning.model import Package, Rejection
 from archpin.planning.repository import RUNTIME
 from archpin.resolver.model import Choice, Conflict, Demand
@@ -45,6 +46,12 @@ def demands_of(conflict: Conflict) -> Iterator[str]:
 
 def abandoned(choice: Choice[Package], conflict: Conflict, refusals: Mapping[str, str]) -> Rejection:
     """Why a candidate that runs is not in the plan. `refusals` has what GPUs said of each package."""
+    rejection = _abandoned(choice, conflict, refusals)
+    is_inferred = any(need.inferred for need, _ in conflict.demands)
+    return rejection._replace(code=Reason.INFERRED) if is_inferred else rejection
+
+
+def _abandoned(choice: Choice[Package], conflict: Conflict, refusals: Mapping[str, str]) -> Rejection:
     release, root = choice.candidate.release, conflict
     while root.tried:
         root = root.tried[0][1]
@@ -58,7 +65,11 @@ def abandoned(choice: Choice[Package], conflict: Conflict, refusals: Mapping[str
     if conflict.name == RUNTIME:
         rest = " and ".join(f"{each.by.candidate} is {_built_for(each)}" for each in others if each.by)
         return Rejection(release, "major", f"it is {_built_for(own[0])}, and {rest or 'the rest is not'}")
-    limits = [each for each in others if each.need.specifier or not each.need.limits_only_version]
+    limits = [
+        each
+        for each in others
+        if each.need.specifier or each.need.build or each.need.link or each.need.inferred
+    ]
     if conflict.chosen:
         but = f"but the plan has {conflict.chosen.candidate}"
     elif conflict.tried:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from archpin.model.hardware import Machine, alike
-from archpin.planning.attempts import NoPlanError, solve
+from archpin.planning.attempts import NoPlanError
 from archpin.planning.model import Plan, Request
 from archpin.planning.planner import finish, plan_for
+from archpin.planning.refining import best_plan
 from archpin.planning.sources import Sources
 
 #: Machines that differ in nothing that matters.
@@ -23,7 +24,7 @@ def split(request: Request, sources: Sources) -> list[Plan]:
     def plan(group: tuple[_Kind, ...]) -> Plan | None:
         if group not in solved:
             try:
-                solved[group] = solve(replace(request, machines=sum(group, ())), sources)
+                solved[group] = best_plan(replace(request, machines=sum(group, ())), sources)
             except NoPlanError:
                 solved[group] = None
         return solved[group]

@@ -12,12 +12,13 @@ from archpin import registry
 from archpin.errors import InstallError, SearchLimitError
 from archpin.model.hardware import vendor_of
 from archpin.planning import upgrades
-from archpin.planning.attempts import NoPlanError, context_for, solve
-from archpin.planning.installed import InstalledPackages, twins
+from archpin.planning.attempts import NoPlanError, context_for
+from archpin.planning.installed import InstalledPackages, rival_editions
 from archpin.planning.listings import public
 from archpin.planning.model import Plan, Request
 from archpin.planning.notes import corrections
 from archpin.planning.planner import failure, finish
+from archpin.planning.refining import best_plan
 from archpin.planning.removals import removals
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
@@ -37,9 +38,9 @@ def plan_in_place(
 
     `advice` says what the user can do about a package in `request.held` that is in the way.
     """
-    everything = request.installed
+    given, everything = request, request.installed
     overwritten = (
-        name for names in twins(everything) for name in names if everything[name].altered_libraries
+        name for names in rival_editions(everything) for name in names if everything[name].altered_libraries
     )
     suspect = {*reinstall, *(name for name in overwritten if everything[name].local)} - request.held
     request = replace(
@@ -50,6 +51,11 @@ def plan_in_place(
     )
     present = InstalledPackages(everything, request.python, sources, context_for(request))
     plan = _first(request, sources, advice)
+    winners = (
+        request.installed.get(plan.stand_ins[name]) for name in plan.stand_ins.keys() & everything.keys()
+    )
+    if damaged := {each.name for each in winners if each and each.altered()} - request.held - suspect:
+        return plan_in_place(given, sources, {*reinstall, *damaged}, advice)
     if not request.no_deps:
         plan = _accommodate(_without_clashes(plan, present, sources), present, sources)
     remove, clashes = removals(plan, present)
@@ -62,6 +68,12 @@ def plan_in_place(
     ]
     plan = replace(plan, request=replace(request, installed=everything), notes=tuple(notes), remove=remove)
     return finish(plan, sources)
+
+
+def solve_in_place(request: Request, sources: Sources) -> Plan:
+    """Only the packages of such a plan. Raises `NoPlanError`, without spending time on an explanation."""
+    present = InstalledPackages(request.installed, request.python, sources, context_for(request))
+    return _accommodate(best_plan(request, sources, _ROUNDS), present, sources)
 
 
 def _frameworks_to_keep(request: Request) -> list[Wanted]:
@@ -77,9 +89,9 @@ def _first(request: Request, sources: Sources, advice: Callable[[Installed], str
     if same := _frameworks_to_keep(request):
         with contextlib.suppress(NoPlanError):
             limited = replace(request, constraints=(*request.constraints, *same)).with_leeway(relax=False)
-            return replace(solve(limited, sources), request=request)
+            return replace(best_plan(limited, sources), request=request)
     try:
-        return solve(request, sources)
+        return best_plan(request, sources)
     except NoPlanError as failed:
         error = failure(failed, request, sources)
         blocking = [request.installed[name] for name in sorted(request.held & failed.names)]
@@ -102,7 +114,7 @@ def _without_clashes(plan: Plan, present: InstalledPackages, sources: Sources) -
 
     kept = (*request.requirements, *(Wanted(clash.name) for clash in clashes))
     with contextlib.suppress(NoPlanError, SearchLimitError):
-        other = solve(replace(request, requirements=kept), sources, _ROUNDS)
+        other = best_plan(replace(request, requirements=kept), sources, _ROUNDS)
         if not removals(other, present).clashes and len(corrected(other)) <= len(corrected(plan)):
             notes = (f"{clash}. So the plan stays with its {_runtime(plan)} major." for clash in clashes)
             return replace(other, notes=(*other.notes, *notes))
@@ -123,7 +135,7 @@ def _accommodate(plan: Plan, present: InstalledPackages, sources: Sources) -> Pl
         if not fresh:
             break
         for name, need in sorted(fresh, key=lambda each: each[0]):
-            if need is None or present.package(name).majors or rules.is_gpu_name(name):
+            if need is None or need.condition or present.package(name).majors or rules.is_gpu_name(name):
                 movers[name] = None
             else:
                 limits.setdefault(name, []).append(need)
@@ -131,7 +143,7 @@ def _accommodate(plan: Plan, present: InstalledPackages, sources: Sources) -> Pl
             added = (wanted.name for wanted in attempt.requirements[len(first.request.requirements) :])
             foreign = {name for name in added if _is_foreign(name, first.request, sources)}
             with contextlib.suppress(NoPlanError, SearchLimitError):
-                solved = solve(replace(attempt, held=attempt.held | foreign), sources, _ROUNDS)
+                solved = best_plan(replace(attempt, held=attempt.held | foreign), sources, _ROUNDS)
                 plan = replace(solved, request=first.request, notes=(*first.notes, *solved.notes))
                 break
     return plan

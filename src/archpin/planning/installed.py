@@ -10,6 +10,7 @@ from functools import cached_property
 from packaging.utils import canonicalize_name
 
 from archpin.planning.candidates import allows
+from archpin.planning.loading import Loading
 from archpin.planning.model import Package, Plan
 from archpin.planning.reader import dependency
 from archpin.planning.sources import Sources
@@ -28,7 +29,7 @@ def _name_in(requirement: str) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])
 
 
-def twins(installed: Mapping[str, Installed]) -> list[list[str]]:
+def rival_editions(installed: Mapping[str, Installed]) -> list[list[str]]:
     """The projects that are installed for several runtime majors at once, in one folder."""
     grouped: dict[object, list[str]] = {}
     for name in sorted(installed):
@@ -47,17 +48,25 @@ class InstalledPackages:
         python: Python,
         sources: Sources,
         context: Context,
+        plan: Plan | None = None,
         *,
         every_library: bool = False,
     ) -> None:
-        """Libraries are read only where a name or metadata speaks of GPUs, unless `every_library` is set."""
+        """Libraries are read only where a name or metadata speaks of GPUs, unless `every_library` is set.
+
+        What a `plan` has read from its wheels is not read again from the disk.
+        """
+        self._planned = {each.name: each for each in plan.changes if each.facts} if plan else {}
         self._every_library = every_library
         self.installed = installed
         self._python, self._sources, self._context = python, sources, context
         self.package: Once[str, Package] = Once(self._package)
+        self.loading = Loading(sources, python, context)
         self.needs: Once[str, list[Need]] = Once(self._needs)
 
     def _package(self, name: str) -> Package:
+        if name in self._planned:
+            return self._planned[name]
         package = Package.on_disk(self.installed[name])
         release = package.release
         if rules_for(name).build_is_extra(name) or not rules.reads(release, self._context):
@@ -119,7 +128,12 @@ class InstalledPackages:
         optional = [line for line in self._lines(name) if _EXTRA_MARKER.search(line)]
         named = map(_name_in, optional)
         by_extras = self._present_extras(name, optional if among.intersection(named) else [])
-        return among & {*(need.name for need in self.needs(name)), *(wanted.name for wanted in by_extras)}
+        loaded = (need.name for need in self.libraries(name) if not need.optional)
+        return among & {
+            *loaded,
+            *(need.name for need in self.needs(name)),
+            *(wanted.name for wanted in by_extras),
+        }
 
     def required_by(self, package: Package) -> set[str]:
         """What a package that is yet to be installed requires."""
@@ -128,20 +142,57 @@ class InstalledPackages:
 
     def overwrites(self, package: Package, name: str) -> bool:
         """Whether the package has a file of the installed `name`, with other bytes."""
-        if package.installed:
-            files = package.installed.record if package.installed.local else {}
-        else:
-            files = (
-                self._sources.reader.wheels.record(package.file)
-                if package.file and package.file.is_wheel
-                else {}
-            )
+        files = (
+            {} if package.installed and not package.installed.local else self._sources.reader.record(package)
+        )
         own = self.installed[name].record
         return any(files[path][0] != own[path][0] for path in own.keys() & files.keys())
 
     def implied(self, name: str) -> list[Need]:
         """What it needs and does not say."""
-        return list(rules.needs(self.package(name).release, self._context)) if rules.is_gpu_name(name) else []
+        package = self.package(name)
+        # The system may have the libraries, so they bind only where their packages are installed.
+        loaded = (replace(need, optional=True) for need in self.libraries(name))
+        return [
+            *rules.needs(package.release, self._context),
+            *self.loading.inferred(package).required,
+            *loaded,
+        ]
+
+    def libraries(self, name: str) -> tuple[Need, ...]:
+        """Its needs on the packages that hold the vendor's shared libraries."""
+        return self.loading.inferred(self.package(name)).libraries
+
+    def finds_libraries(self, name: str) -> bool:
+        return self._context.vendor.finds_libraries(self._lines(name))
+
+    def providers(self, name: str) -> list[str]:
+        """The installed packages whose libraries it loads, and has no means of its own to find."""
+        added = {need.name for need in self.libraries(name) if not need.optional}
+        unstated = (added & self.installed.keys()) - {need.name for need in self.needs(name)}
+        return (
+            sorted(unstated | self.brought_by(unstated))
+            if unstated and not self.finds_libraries(name)
+            else []
+        )
+
+    def owner_of(self, module: str) -> str | None:
+        """The package that holds a module, or else the nearest package above it."""
+        parts = module.split(".")
+        for path in ("/".join(parts[:length]) for length in range(len(parts), 0, -1)):
+            for name, each in self.installed.items():
+                if f"{path}/__init__.py" in each.record or f"{path}.py" in each.record:
+                    return name
+        return None
+
+    def is_incidental(self, name: str) -> bool:
+        """Whether it is a framework that is there only for other packages' side tasks."""
+        if not rules.may_be_incidental(name):
+            return False
+        users = [each for each in self.installed if any(need.name == name for need in self.needs(each))]
+        parts = (each for each in self.installed if rules_for(each).framework == name)
+        is_for_gpus = any(self.package(each).majors for each in parts)
+        return bool(users) and not is_for_gpus and all(rules.is_incidental(user, name) for user in users)
 
     def brought_by(self, names: Iterable[str]) -> set[str]:
         """The libraries and tools that came along with these packages."""
@@ -166,9 +217,13 @@ class InstalledPackages:
         changed = {package.name: package for package in plan.changes}
         if not changed:
             return
+        is_gpu_change = any(map(rules.is_gpu_name, changed))
         bound = [package.majors for package in changed.values() if package.majors and self._context.devices]
         for name in self.installed.keys() - plan.by_name.keys() - set(leaving):
-            for need in (*self.needs(name), *self.implied(name)):
+            for need in (
+                *self.needs(name),
+                *(self.implied(name) if is_gpu_change or rules.is_gpu_name(name) else ()),
+            ):
                 if need.name in changed and not allows(need, changed[need.name]) and self._counts(name, need):
                     yield name, need
             if bound and rules.stands_alone(name):

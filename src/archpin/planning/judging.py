@@ -5,23 +5,34 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from archpin import registry
 from archpin.index import urls
 from archpin.index.finder import variant_of
 from archpin.index.pages import File, parse_version
+from archpin.model.numbers import dotted
 from archpin.model.verdicts import Reason, Status, Verdict
 from archpin.planning.model import Package, Rejection, Request
-from archpin.planning.reader import dependency
 from archpin.planning.sources import Sources
+from archpin.planning.stated import framework_need
 from archpin.plugins import rules
 from archpin.plugins.packages import Context, Release, rules_for
 from archpin.requirements.model import Link
 from archpin.resolver.model import Need
 from archpin.target.installed import Installed
 from archpin.tasks import Once
+from archpin.wheels import observations
+from archpin.wheels.metadata import Metadata
 from archpin.wheels.reader import is_native
 
 Outcome = Package | Rejection
+
+_NO_EXECUTABLE_STACKS = (2, 41)
+
+
+def has_checked_stack(name: str, metadata: Metadata) -> bool:
+    return (metadata.gpu_hint or rules.is_framework(name)) and rules_for(name).role(name) not in (
+        "library",
+        "tool",
+    )
 
 
 def release_of(name: str, file: File) -> Release:
@@ -60,10 +71,12 @@ class Judge:
             package
         ):
             return [rejection]
+        if rejection := self._executable_stack(package):
+            return [rejection]
         own = rules_for(release.name)
         facts = None
         if rules.reads(release, context) and not _is_sdist(package):
-            framework = self._framework_need(package)
+            framework = framework_need(self._sources.reader.metadata(package), self._python)
             if framework and (rejection := self._without_framework(package, framework)):
                 return [rejection]
             facts = self._sources.reader.facts(package, context.vendor)
@@ -80,20 +93,24 @@ class Judge:
             )
         return outcomes or [Rejection(release, "gpu", f"it has no {context.vendor.runtime_title} extra")]
 
-    def _framework_need(self, package: Package) -> Need | None:
-        """What it requires of a framework whose runtime it would share."""
-        names = tuple(each.name for each in registry.frameworks() if each.lends_runtime)
-        lines = (line for line in self._sources.reader.metadata(package).requires if line.startswith(names))
-        stated = (each for each in map(dependency, lines) if each and each.name in names and not each.link)
-        return next(
-            (Need(each.name, each.specifier) for each in stated if self._python.applies(each.marker)), None
+    def _executable_stack(self, package: Package) -> Rejection | None:
+        """Looked for only in GPU packages: their libraries often hold assembly that asks for one."""
+        context, reader = self._context, self._sources.reader
+        if self._python.glibc < _NO_EXECUTABLE_STACKS or context.plain or package.name in context.accepted:
+            return None
+        if package.needs_build or not has_checked_stack(package.name, reader.metadata(package)):
+            return None
+        why = f"it needs an executable stack, which glibc {dotted(self._python.glibc)} refuses"
+        return (
+            Rejection(package.release, "gpu", why)
+            if reader.observe(package, observations.EXECUTABLE_STACKS)
+            else None
         )
 
     def _without_framework(self, package: Package, framework: Need) -> Rejection | None:
         """A wheel that is tied to a framework which cannot run is in no plan, and not worth a read."""
-        tied = any(each.operator in ("==", "~=") for each in framework.specifier)
         if (
-            not (self._outcomes and tied and package.file and is_native(package.file))
+            not (self._outcomes and framework.is_one_series and package.file and is_native(package.file))
             or package.name == framework.name
         ):
             return None

@@ -84,6 +84,10 @@ class Request:
     verbatim: bool = False
     #: Packages that are left out, whatever requires them.
     excluded: frozenset[str] = frozenset()
+    #: For a package that is left out, the twin that meets requirements on it.
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    #: Packages whose preferred needs bind.
+    insisted: frozenset[str] = frozenset()
     files: FileFilter = field(default_factory=FileFilter)
     #: None leaves it to whether any requirement has a hash.
     require_hashes: bool | None = None
@@ -136,6 +140,8 @@ class Package:
     verdict: Verdict | None = None
     #: For a pure-Python wheel that was the last resort, why the compiled one was not taken.
     fallback: str = ""
+    #: Whether it is a framework that nothing in the plan computes with, so that it has no GPU libraries.
+    incidental: bool = False
 
     @classmethod
     def on_disk(cls, installed: Installed) -> Package:
@@ -174,7 +180,7 @@ class Rejection(NamedTuple):
     """A build that was passed over, and why."""
 
     release: Release
-    #: "gpu" covers the driver too. "floor" is what --allow-unsupported lifts. "unchecked" may not
+    #: "gpu" covers the driver and glibc too. "floor" is what --allow-unsupported lifts. "unchecked" may not
     #: stand in for a build with device code.
     kind: Literal["gpu", "floor", "major", "conflict", "python", "excluded", "unchecked", "other"]
     reason: str
@@ -203,6 +209,10 @@ class Plan:
     missed: tuple[FetchError, ...] = ()
     #: The installed packages that are no longer needed once it is installed.
     remove: tuple[str, ...] = ()
+    #: What each package would like to have, and works without.
+    preferences: Mapping[str, tuple[Need, ...]] = field(default_factory=dict)
+    #: For each package that was left out, the twin that takes its place.
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def by_name(self) -> dict[str, Package]:
@@ -213,6 +223,11 @@ class Plan:
         template = rules.edition_template(name)
         editions = (each for each in self.packages if rules.edition_template(each.name) == template)
         return next(editions, None) if template else None
+
+    def libraries_of(self, name: str) -> list[str]:
+        """The packages that were added to hold the shared libraries that a package loads."""
+        added = (need.name for need in self.needs.get(name, ()) if need.inferred and not need.optional)
+        return [each for each in dict.fromkeys(added) if not rules.is_framework(each)]
 
     @property
     def changes(self) -> list[Package]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from archpin import registry
 from archpin.model.builds import parse_label
@@ -36,6 +37,20 @@ def notes_on(plan: Plan, context: Context) -> Iterator[str]:
         yield from rules_for(package.name).notes(package.release, releases, context)
         yield from _doubts(package, context)
     yield from context.vendor.plan_notes(plan, context)
+
+
+def beyond_files(plan: Plan) -> Plan:
+    """With notes on what `archpin install` would do, and no lock or pin can tell another installer to."""
+    notes = [
+        f"pip and uv install {loser} all the same, unless they are given a pylock.toml or --no-deps."
+        for loser in plan.stand_ins
+    ]
+    if users := [each.name for each in plan.packages if plan.libraries_of(each.name)]:
+        notes.append(
+            f"{' and '.join(users)} may not find the libraries that were added for the GPU. `archpin install` "
+            "links them. After another installer, run `archpin check --fix`, or put their folders on LD_LIBRARY_PATH."
+        )
+    return replace(plan, notes=(*plan.notes, *notes))
 
 
 def corrections(wanted: Wanted, plan: Plan) -> Iterator[str]:
@@ -74,6 +89,8 @@ def _doubts(package: Package, context: Context) -> Iterator[str]:
         yield f"It is unknown whether {package} runs: {verdict.reason}."
     if verdict and verdict.status is Status.JIT and not rules.is_brought_along(package.name):
         yield f"{package} has only PTX for this GPU. The driver compiles it, so the first run is slow."
+    if package.facts and package.facts.survey.has_gpu_builds and not verdict and "cpu" not in package.name:
+        yield f"{package} says that it is a CPU build, so it will not use the GPU."
     if package.needs_build and package.is_gpu and not rules_for(package.name).build_is_extra(package.name):
         yield f"{package} is built from source, so its device code could not be checked."
     if why := rules.floor(package.release, context.devices):

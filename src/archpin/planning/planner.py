@@ -9,10 +9,11 @@ from archpin import registry
 from archpin.errors import FetchError, NothingFitsError, UsageError
 from archpin.model.verdicts import Status
 from archpin.planning import rejections
-from archpin.planning.attempts import NoPlanError, context_for, solve
+from archpin.planning.attempts import NoPlanError, context_for
 from archpin.planning.explain import explain
 from archpin.planning.model import Plan, Request
 from archpin.planning.notes import notes_on
+from archpin.planning.refining import best_plan
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.plugins.packages import rules_for
@@ -20,7 +21,7 @@ from archpin.plugins.packages import rules_for
 
 def plan_for(request: Request, sources: Sources) -> Plan:
     try:
-        return finish(solve(request, sources), sources)
+        return finish(best_plan(request, sources), sources)
     except NoPlanError as failed:
         raise failure(failed, request, sources) from None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import TypeVar
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -17,14 +18,17 @@ from archpin.planning.model import Package
 from archpin.plugins.interfaces import Vendor
 from archpin.plugins.packages import Release
 from archpin.requirements.model import Link, Wanted, from_standard
-from archpin.target.installed import Installed
+from archpin.target.installed import Installed, Record
 from archpin.target.python import Python
 from archpin.tasks import Once
 from archpin.wheels.builds import Builder, Described
 from archpin.wheels.catalog import Catalog
 from archpin.wheels.installed import InstalledReader
 from archpin.wheels.metadata import Metadata
-from archpin.wheels.reader import WheelReader
+from archpin.wheels.observations import Observation
+from archpin.wheels.reader import WheelReader, is_native
+
+T = TypeVar("T")
 
 
 class PackageReader:
@@ -70,6 +74,17 @@ class PackageReader:
         """None for what has yet to be compiled."""
         source = package.installed or (package.file if package.file and package.file.is_wheel else None)
         return self._conclusions((source, vendor)) if source else None
+
+    def observe(self, package: Package, observation: Observation[T]) -> T:
+        if package.installed:
+            return self.on_disk.observe(package.installed, observation)
+        file = package.file
+        return self.wheels.observe(file, observation) if file and is_native(file) else observation.nothing
+
+    def record(self, package: Package) -> Record:
+        if package.installed:
+            return package.installed.record
+        return self.wheels.record(package.file) if package.file and package.file.is_wheel else {}
 
     def _conclude(self, source: File | Installed, vendor: Vendor) -> Facts:
         return vendor.conclude(

@@ -21,7 +21,10 @@ def relevant(plan: Plan) -> list[Rejection]:
 def _matters(rejection: Rejection, plan: Plan, typed: SpecifierSet | None) -> bool:
     release, chosen = rejection.release, plan.by_name.get(rejection.release.name)
     if rejection.kind in ("python", "unchecked") or (
-        rejection.kind == "conflict" and not (chosen and chosen.is_gpu) and not _over_gpu(rejection, plan)
+        rejection.kind == "conflict"
+        and not (chosen and chosen.is_gpu)
+        and not _over_gpu(rejection, plan)
+        and rejection.code is not Reason.INFERRED
     ):
         return False  # Any installer would have done the same.
     if rejection.kind == "excluded" and not (chosen and chosen.is_gpu):

@@ -27,6 +27,7 @@ def remedies(failed: NoPlanError, request: Request, sources: Sources) -> Iterato
     """Each has been solved, and has the GPU packages that were in the way."""
     kinds = {each.kind for each in failed.rejections}
     hardware = "gpu" in kinds or RUNTIME in failed.names
+    inferring = failed.inferring
     refused = dict.fromkeys(
         each.release.name
         for each in failed.rejections
@@ -47,13 +48,16 @@ def remedies(failed: NoPlanError, request: Request, sources: Sources) -> Iterato
         return  # The caller knows what to do about a package that archpin may not replace.
     if request.locked:
         yield "locking again for this machine, or for all of them with several --gpu or --machine options"
-    elif hardware and not request.leeway.relax:
+    elif (hardware or inferring) and not request.leeway.relax:
         yield from _other_versions(request, attempt)
     if hardware:
         yield from _newer_driver(request, attempt)
     for name in [name for name in refused if not rules.is_gpu_name(name)][:2]:
         if attempt(request.with_leeway(accepted=request.leeway.accepted | {name})):
             yield f"--accept {name}, which takes it although its GPU code will not run"
+    for name in inferring[:2]:
+        if attempt(request.with_leeway(accepted=request.leeway.accepted | {name})):
+            yield f"--accept {name}, which takes it although it may not load"
     if request.locked:
         return
     apart = list(_apart(request, attempt)) if hardware and len(request.devices) > 1 else []

@@ -53,7 +53,8 @@ def removals(plan: Plan, present: InstalledPackages) -> Removals:
         for name, planned in sorted(rivals.items())
         if name not in names and not planned.installed
     ]
-    return Removals(tuple(sorted(names)), clashes)
+    twins = (plan.stand_ins.keys() & others) - request.held
+    return Removals(tuple(sorted(names | twins)), clashes)
 
 
 def _rivals(names: set[str], plan: Plan, present: InstalledPackages) -> dict[str, Package]:

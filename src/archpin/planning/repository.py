@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from packaging.specifiers import SpecifierSet
@@ -12,20 +12,22 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from archpin import registry
-from archpin.planning.candidates import Candidates, allows
+from archpin.planning.candidates import Candidates, allows, is_in_use
+from archpin.planning.loading import Inferred, Loading
 from archpin.planning.model import Package, Rejection, Request
 from archpin.planning.reader import dependency
 from archpin.planning.sources import Sources
+from archpin.planning.stated import extras_named_in
 from archpin.plugins import rules
 from archpin.plugins.packages import Context, Release, rules_for
 from archpin.requirements.model import Wanted
 from archpin.resolver.model import Need
 from archpin.tasks import Once
+from archpin.wheels.reader import is_native
 
 #: The virtual package that builds depend on, with a version for each major. It is never installed.
 RUNTIME = "the runtime"
 _MAJORS = range(30, 0, -1)
-_EXTRA_MARKER = re.compile(r"""\bextra\s*==\s*['"]([^'"]+)['"]""")
 
 
 class IndexRepository:
@@ -38,6 +40,10 @@ class IndexRepository:
             self._overrides[wanted.name].append(wanted)
         self._stated: Once[tuple[Package, str], list[Need]] = Once(lambda key: self._stated_needs(*key))
         self._implied: Once[Package, list[Need]] = Once(self._implied_needs)
+        self._loading = Loading(sources, request.python, context)
+        self._to_load: Once[Package, list[Need]] = Once(self._loading_needs)
+        #: For each package, the libraries that it loads and that the plan will not bring.
+        self.left_to_system: dict[Package, list[Need]] = defaultdict(list)
         self._allowed: dict[tuple[Need, Package], bool] = {}
         self._prefetched: set[tuple[str, str, str]] = set()
         self._runtimes = [Package(Release(RUNTIME, Version(str(major)))) for major in _MAJORS]
@@ -87,15 +93,16 @@ class IndexRepository:
             return
         if not extra:
             yield self._implied(candidate)
-        if not self._request.no_deps:
-            stated = self._stated((candidate, extra))
-            # Where its framework cannot be had, the rest is not worth a read.
-            frameworks = [need for need in stated if rules.is_framework(need.name)]
-            if frameworks:
-                self._prefetch(frameworks)
-                yield frameworks
-            self._prefetch(stated)
-            yield [need for need in stated if need not in frameworks]
+        stated = [] if self._request.no_deps else self._stated((candidate, extra))
+        # Where its framework cannot be had, the rest is not worth a read.
+        if frameworks := [need for need in stated if rules.is_framework(need.name)]:
+            self._prefetch(frameworks)
+            yield frameworks
+        if not extra and (to_load := self._to_load(candidate)):
+            self._prefetch(to_load)
+            yield to_load
+        self._prefetch(stated)
+        yield [need for need in stated if need not in frameworks]
 
     def allows(self, need: Need, candidate: Package) -> bool:
         if (need, candidate) not in self._allowed:
@@ -110,9 +117,17 @@ class IndexRepository:
             return 0
         return 2 if self._kept_builds and rules.is_gpu_name(name) else 1
 
-    def _needs_for(self, given: Wanted, *, typed: bool, optional: bool = False) -> Iterator[Need]:
+    def _needs_for(
+        self, given: Wanted, *, typed: bool, optional: bool = False, user: str = ""
+    ) -> Iterator[Need]:
         if given.name in self._request.excluded:
             return
+        if twin := self._request.stand_ins.get(given.name):
+            given = Wanted(twin, given.specifier, where=given.where)
+        is_used = (
+            not optional and rules.may_be_incidental(given.name) and not rules.is_incidental(user, given.name)
+        )
+        condition = is_in_use if is_used and self._context.devices else None
         for each in self._overrides.get(given.name, [given]) if not optional else [given]:
             merged = each._replace(extras=tuple(dict.fromkeys(given.extras + each.extras)))
             wanted, build = rules_for(each.name).translate(
@@ -121,7 +136,7 @@ class IndexRepository:
             extras = () if self._request.no_deps else wanted.extras
             why = wanted.where if typed else ""
             for extra in extras or [""]:
-                yield Need(wanted.name, wanted.specifier, extra, wanted.link, build, optional, why)
+                yield Need(wanted.name, wanted.specifier, extra, wanted.link, build, optional, why, condition)
 
     def _implied_needs(self, package: Package) -> list[Need]:
         request = self._request
@@ -139,6 +154,49 @@ class IndexRepository:
             )
         return needs
 
+    def preferred(self, package: Package) -> tuple[Need, ...]:
+        return self._inferred(package).preferred
+
+    def _inferred(self, package: Package) -> Inferred:
+        is_skipped = self._request.verbatim or (self._request.no_deps and package.needs_build)
+        return Inferred() if is_skipped else self._loading.inferred(package)
+
+    def _loading_needs(self, package: Package) -> list[Need]:
+        request = self._request
+        required, preferred, libraries = self._inferred(package)
+        needs = [*required]
+        if package.name in request.insisted:
+            needs += preferred
+            if not (package.installed or (package.file and is_native(package.file))):
+                needs.append(Need.ruling_out(package.name, package.version, "it has no compiled code"))
+        for need in (each for each in libraries if not each.optional and not request.no_deps):
+            self._sources.background.start(partial(self._is_offered, need))
+        # A list of hashes is as complete as a lock: nothing can be added to it.
+        is_closed = request.no_deps or request.hashes or request.require_hashes
+        for need in libraries:
+            if not need.optional and (
+                is_closed or request.python.system != "linux" or not self._is_offered(need)
+            ):
+                self.left_to_system[package].append(need)
+                need = replace(need, optional=True)
+            needs.append(need)
+        return [
+            replace(need, optional=True) if is_closed else need
+            for need in needs
+            if need.name not in request.excluded and (need.condition or need.name not in self._overrides)
+        ]
+
+    def _is_offered(self, need: Need) -> bool:
+        """Whether the user's indexes have this library for this system at all."""
+        request = self._request
+        if need.name in request.installed:
+            return True
+        listed = self._sources.listings.of(need.name, request.python).items()
+        return any(
+            need.specifier.contains(version) and any(each.is_wheel for each in files)
+            for version, files in listed
+        )
+
     def _stated_needs(self, package: Package, extra: str) -> list[Need]:
         """What the metadata asks for, for a package or for one of its extras."""
         metadata = self._sources.reader.metadata(package)
@@ -146,19 +204,23 @@ class IndexRepository:
             self.unknown_extras[package, extra] = f"{package} has no extra {extra!r}."
         extras = [extra] if extra else rules_for(package.name).extras(package.release, metadata)
         if extras is None:
-            return [_impossible(package, f"it has no extra {package.release.build!r}")]
+            return [
+                Need.ruling_out(package.name, package.version, f"it has no extra {package.release.build!r}")
+            ]
         active = [extra] if extra else ["", *extras]
         needs: list[Need] = []
         for line in metadata.requires:
             # Most lines of a large package are for extras that nobody asked for, and are not worth parsing.
-            named = [canonicalize_name(each) for each in _EXTRA_MARKER.findall(line)]
+            named = extras_named_in(line)
             if (named and " or " not in line and named[0] not in active) or (extra and "extra" not in line):
                 continue
             if wanted := dependency(line):
                 if any(self._request.python.applies(wanted.marker, each) for each in active):
-                    needs += self._needs_for(wanted, typed=False)
+                    needs += self._needs_for(wanted, typed=False, user=package.name)
             elif not package.installed and (not named or set(named) & set(active)):
-                return [_impossible(package, f"its requirement {line!r} is not valid")]
+                return [
+                    Need.ruling_out(package.name, package.version, f"its requirement {line!r} is not valid")
+                ]
         return needs
 
     def _prefetch(self, needs: Iterable[Need]) -> None:
@@ -180,8 +242,4 @@ class IndexRepository:
             stated = [each for extra in {"", need.extra} for each in self._stated((best, extra))]
             if all(self._best(each) for each in stated if each.is_exact and rules.is_framework(each.name)):
                 self._prefetch(stated)
-
-
-def _impossible(package: Package, why: str) -> Need:
-    """A need that rules out the very package that has it."""
-    return Need(package.name, SpecifierSet(f"!={package.version.public}"), optional=True, why=why)
+                self._prefetch(self._to_load(best))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -19,9 +20,10 @@ if TYPE_CHECKING:
     from archpin.model.numbers import Number
     from archpin.model.verdicts import Verdict
     from archpin.planning.model import Plan
-    from archpin.plugins.packages import Context, PackageRules, Release
+    from archpin.plugins.packages import Binary, Context, PackageRules, Release
     from archpin.requirements.model import Wanted
     from archpin.resolver.model import Need
+    from archpin.target.python import Python
     from archpin.validate.diagnosis import Diagnosis
     from archpin.validate.run import Result
     from archpin.wheels.archive import Contents, Member
@@ -177,6 +179,22 @@ class Vendor(Plugin, ABC):
         """Whether it is a library that ordinary training does without."""
         return False
 
+    def library_needs(self, binary: Binary, requires: Sequence[str], context: Context) -> Iterable[Need]:
+        """Needs on the packages with the libraries that it loads. `requires` are its stated requirements."""
+        return ()
+
+    def library_file(self, need: Need) -> str | None:
+        """The start of the name of the file that such a need is for. None if a package can do without it."""
+        return None
+
+    def finds_libraries(self, requires: Sequence[str]) -> bool:
+        """Whether a package with these requirements looks for those libraries in their wheels by itself."""
+        return False
+
+    def operation(self, module: str) -> Path | None:
+        """A trial script that computes something with a module, if the vendor has one for it."""
+        return None
+
     def faults(self, release: Release, devices: Sequence[Device]) -> Iterable[tuple[str, str]]:
         """What users report of this release on these GPUs, each with the requirement that avoids it."""
         return ()
@@ -185,10 +203,32 @@ class Vendor(Plugin, ABC):
 class Framework(Plugin):
     """A library that computes on GPUs: its packages, its index and its trial."""
 
-    #: Packages that work only beside the build that they were made for. They are imported in its trial.
+    #: Packages that work only beside the build that they were made for.
     companions: ClassVar[Collection[str]] = ()
     #: Whether a package with device code that requires it uses its runtime, and has none of its own.
     lends_runtime: ClassVar[bool] = False
+    #: The start of the symbols that compiled extensions take from it.
+    symbols: ClassVar[re.Pattern[bytes] | None] = None
+
+    def exports_from(self, library: str) -> bool:
+        """Whether the library of this file name is one of its own, and so may define such symbols."""
+        return False
+
+    def known_exports(self, release: Release, python: Python) -> Container[int] | None:
+        """The hashes of those symbols in an official build, if they ship with archpin."""
+        return None
+
+    def releases_exporting(self, symbols: Sequence[int]) -> str:
+        """Which releases have all the symbols with these hashes, as words for the user."""
+        return f"some releases of {self.name}"
+
+    def extension_needs(self, binary: Binary, context: Context) -> Iterable[Need]:
+        """What a package's libraries need of its build, beyond symbols."""
+        return ()
+
+    def series_in(self, library: str) -> Number:
+        """The release series that an extension's library is named for."""
+        return ()
 
     def index(self, given: str | None) -> FrameworkIndex | None:
         """Its own index of builds. `given` is a mirror of it, or "off"."""

@@ -16,7 +16,8 @@ from archpin.index.pages import parse_version, split_filename
 from archpin.model.builds import Build, parse_label
 from archpin.model.facts import Facts
 from archpin.model.hardware import Device, vendor_of
-from archpin.model.verdicts import Status, Verdict
+from archpin.model.linkage import Linkage
+from archpin.model.verdicts import CPU_BUILD, Status, Verdict
 from archpin.requirements.model import Wanted
 from archpin.resolver.model import Need
 from archpin.wheels.metadata import Metadata
@@ -81,6 +82,18 @@ class Context:
     @cached_property
     def vendor(self) -> Vendor:
         return vendor_of(self.devices)
+
+
+class Binary(NamedTuple):
+    """All that was read from a package's libraries, for a plug-in to work out what it needs."""
+
+    release: Release
+    facts: Facts
+    linkage: Linkage
+    #: The requirements of each extra.
+    extras: Mapping[str, Sequence[Wanted]]
+    #: Whether it is loaded into a framework whose runtime it shares.
+    has_framework: bool
 
 
 class PackageRules:
@@ -148,6 +161,9 @@ class PackageRules:
         """None if it has nothing to do with the GPU. First asked without `facts`, to save a read."""
         if release.properties.runtime not in ("", "cpu", context.vendor.runtime):
             return Verdict(Status.CANNOT, f"it is not a {context.vendor.runtime_title} build")
+        # Only under the project's plain name: a "-cpu" edition is what it says.
+        if facts and facts.survey.has_gpu_builds and release.name.replace("-", "_") in facts.survey.folders:
+            return CPU_BUILD
         return facts.verdict(device.gpu, device.driver) if facts else None
 
     def builds(self, release: Release, facts: Facts | None, context: Context) -> list[str]:

@@ -12,7 +12,7 @@ from archpin.model.hardware import Device, vendor_of
 from archpin.model.verdicts import Status, Verdict, for_all_gpus
 from archpin.plugins.packages import Context, PackageRules, Release, rules_for
 from archpin.resolver.model import Need
-from archpin.tables import rows_for
+from archpin.tables import rows_for, rows_named, table
 
 
 def is_brought_along(name: str) -> bool:
@@ -47,6 +47,16 @@ def without_major(name: str) -> str:
     for vendor in registry.vendors():
         name = vendor.without_major(name)
     return name
+
+
+@registry.cached
+def may_be_incidental(name: str) -> bool:
+    return any(name in row["needs"] for row in table("packages")["incidental"])
+
+
+def is_incidental(user: str, name: str) -> bool:
+    """Whether `user` requires a framework for some side task, and does not compute with it."""
+    return any(name in row["needs"] for row in rows_named("incidental", user))
 
 
 def reads(release: Release, context: Context) -> bool:
@@ -93,6 +103,11 @@ def needs(release: Release, context: Context) -> Iterator[Need]:
     for row in rows_for("cap", release.name, release.version):
         for added in map(Requirement, row["adds"]):
             yield Need(added.name, added.specifier, optional=True, why=row["source"])
+    is_checked = not context.plain and release.name not in context.accepted
+    for row in rows_for("measured", release.name, release.version) if is_checked else ():
+        added = Requirement(row["adds"][0])
+        why = f"it was seen to fail beside {added.name} {next(iter(added.specifier)).version}"
+        yield Need(added.name, added.specifier, optional=True, why=why, inferred=True)
     for plugin in registry.plugins():
         yield from plugin.needs(release, context)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -32,14 +32,30 @@ class Need:
     optional: bool = False
     #: Where it came from, if not from metadata.
     why: str = ""
+    #: What else must hold of a candidate, such as that it exports some symbols.
+    condition: Callable[[Any], bool] | None = None
+    #: Whether archpin worked it out, so that pip and uv do not know of it.
+    inferred: bool = False
+
+    @classmethod
+    def ruling_out(cls, name: str, version: Version, why: str) -> Need:
+        """For a release to have, so that it cannot be chosen."""
+        return cls(name, SpecifierSet(f"!={version.public}"), optional=True, why=why)
 
     @cached_property
     def is_exact(self) -> bool:
         return is_exact(self.specifier)
 
     @property
+    def is_one_series(self) -> bool:
+        return any(
+            each.operator == "==" or (each.operator == "~=" and each.version.count(".") > 1)
+            for each in self.specifier
+        )
+
+    @property
     def limits_only_version(self) -> bool:
-        return not (self.link or self.build or "+" in str(self.specifier))
+        return not (self.link or self.build or self.condition or "+" in str(self.specifier))
 
     @property
     def explained(self) -> str:

@@ -22,6 +22,9 @@ from archpin.files import sha256_of
 from archpin.target.conda import CondaMeta
 from archpin.target.interpreter import Interpreter
 
+#: For each file, its hash and size.
+Record = dict[str, tuple[str, str]]
+
 _INFO = re.compile(r"(.+?)(?:-(\d[^-]*)(?:-py.*)?)?\.(?:dist|egg)-info")
 
 
@@ -103,7 +106,7 @@ class Installed:
         return {}
 
     @cached_property
-    def record(self) -> dict[str, tuple[str, str]]:
+    def record(self) -> Record:
         """Its files, relative to site-packages, each with the hash and size that it was installed with."""
         return parse_record(self.read("RECORD"))
 
@@ -136,7 +139,7 @@ def record_hash(path: Path) -> str:
     return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(sha256_of(path))).decode().rstrip("=")
 
 
-def parse_record(data: bytes) -> dict[str, tuple[str, str]]:
+def parse_record(data: bytes) -> Record:
     lines = data.decode("utf-8", "surrogateescape").splitlines()
     return {row[0]: (row[1], row[2]) for row in csv.reader(lines) if len(row) == 3}
 

@@ -72,6 +72,12 @@ class Python:
         """The value of `sys.platform`."""
         return self.markers["sys_platform"]
 
+    @property
+    def glibc(self) -> Number:
+        """Empty on a system without it."""
+        match = _NUMBERED.fullmatch(self.platform)
+        return (int(match[2]), int(match[3])) if match and match[1] == "manylinux" else ()
+
     @cached_property
     def markers(self) -> dict[str, str]:
         """Every marker, so that `packaging` takes none from the interpreter that runs archpin."""

@@ -23,6 +23,7 @@ class Diagnosis(NamedTuple):
 def diagnose(error: str) -> Diagnosis:
     lines = error.splitlines() or [""]
     for row in table("errors")["error"]:
-        if line := next((line for line in lines if re.search(row["pattern"], line)), None):
-            return Diagnosis(row["cause"], row.get("fix", ""), line[:400], row.get("code", ""))
+        if found := next(filter(None, (re.search(row["pattern"], line) for line in lines)), None):
+            cause, fix = (text.format_map(found.groupdict()) for text in (row["cause"], row.get("fix", "")))
+            return Diagnosis(cause, fix, found.string[:400], row.get("code", ""))
     return Diagnosis("", "", " ".join(lines[:2])[:400])

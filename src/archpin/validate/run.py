@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from archpin import registry
 from archpin.errors import UsageError
 
-_SCRIPTS = Path(__file__).parent / "scripts"
+SCRIPTS = Path(__file__).parent / "scripts"
 _PREFIX = "ARCHPIN "
 #: Long enough for a first import from a cold network disk, or for the driver to compile PTX.
 _SECONDS = 300
@@ -30,6 +30,10 @@ class Result(NamedTuple):
     detail: str
     #: Whether the process died of a signal.
     aborted: bool = False
+    #: For an error, the modules whose code was running, the innermost first.
+    modules: tuple[str, ...] = ()
+    #: False if it needs something that this machine lacks, such as a GPU. That is no failure.
+    tried: bool = True
 
 
 def time_limit() -> float:
@@ -44,25 +48,28 @@ def exercise(
     package: str,
     script: Path,
     settings: Mapping[str, Any],
+    environ: Mapping[str, str],
     variables: Mapping[str, str],
     scratch: Path,
 ) -> list[Result]:
     caches = dict.fromkeys(
         ["TMPDIR", *(name for each in registry.plugins() for name in each.cache_variables)], str(scratch)
     )
+    given = scratch / f"{os.urandom(4).hex()}.json"
+    given.write_text(json.dumps(settings))
     command = [
         executable,
-        str(_SCRIPTS / "exercise.py"),
+        str(SCRIPTS / "exercise.py"),
         str(script),
-        json.dumps(settings),
+        str(given),
     ]
     seconds, hung = time_limit(), False
     # Files, not pipes: a worker that the child leaves behind would hold a pipe open.
     with (
-        (scratch / f"{os.urandom(4).hex()}.log").open("w+", encoding="utf-8", errors="replace") as log,
+        given.with_suffix(".log").open("w+", encoding="utf-8", errors="replace") as log,
         subprocess.Popen(
             command,
-            env={**os.environ, **caches, **variables},
+            env={**environ, **caches, **variables},
             cwd=scratch,
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -110,7 +117,14 @@ def interpret(package: str, output: str, ending: str, *, aborted: bool) -> list[
         elif "error" in message or "detail" in message:
             detail = "\n".join([message["error"], *said[-8:]]) if "error" in message else message["detail"]
             results.append(
-                Result(package, message["device"], message["check"], "error" not in message, detail)
+                Result(
+                    package,
+                    message["device"],
+                    message["check"],
+                    "error" not in message,
+                    detail,
+                    modules=tuple(message.get("modules", ())),
+                )
             )
         else:
             current, said = message, []

@@ -1,8 +1,7 @@
 """Read chosen members of a zip file from byte ranges.
 
 `zipfile` builds an object for every member, which for a graph of wheels costs more than the network: 39 ms
-for
-a large wheel, against 1 ms here. This looks up only the names that match a pattern.
+for a large wheel, against 1 ms here. This looks up only the names that match a pattern.
 Layout: PKWARE's APPNOTE, sections 4.3 and 4.5.3.
 """
 
@@ -20,13 +19,15 @@ from archpin import limits
 from archpin.errors import FetchError
 from archpin.index.client import Client, NoRangesError
 from archpin.index.pages import File
+from archpin.wheels.deflate import End, inflate_end
+from archpin.wheels.elf import Read
 
 _TAIL = 96 * 1024
 _ENTRY = struct.Struct("<10xH4xIIIHH10xI")
 _ENTRY_MAGIC = b"PK\x01\x02"
 _LOCAL = struct.Struct("<4s22xHH")
 _STORED, _DEFLATED = 0, 8
-_FIRST_READ, _LARGEST_READ = 256 * 1024, 2 * limits.MIB
+_FIRST_READ, _LARGEST_READ, _READ_WHOLE = 256 * 1024, 2 * limits.MIB, limits.MIB
 
 
 #: The ending of a shared library's name.
@@ -45,6 +46,8 @@ class Member(NamedTuple):
     #: How it is compressed, by the zip format's number.
     method: int = 0
     crc: int = 0
+    #: Its size once it is installed.
+    plain_size: int = 0
 
 
 class Contents(Protocol):
@@ -55,6 +58,9 @@ class Contents(Protocol):
 
     def stream(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
         """The member's bytes, each chunk with the cost so far. Stops at `budget`."""
+
+    def reader(self, member: Member, budget: int = ...) -> Read:
+        """For parts of the member that lie within `budget` of its start or its end."""
 
 
 class Bytes(Protocol):
@@ -163,9 +169,9 @@ class Archive:
             name_end = at + _ENTRY.size + name_size
             if match.start() < name_end and ending.fullmatch(data, match.start(), name_end):
                 extra = data[name_end : name_end + extra_size]
-                _, packed, offset = _widen([plain, packed, offset], extra)
+                plain, packed, offset = _widen([plain, packed, offset], extra)
                 name = data[at + _ENTRY.size : name_end].decode("utf-8", "replace")
-                members[name] = Member(name, packed, offset, method, crc)
+                members[name] = Member(name, packed, offset, method, crc, plain)
         return list(members.values())
 
     def stream(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
@@ -191,6 +197,14 @@ class Archive:
         if spent == member.size and crc != member.crc:
             raise BadArchiveError(f"{member.name} is damaged")
 
+    def reader(self, member: Member, budget: int = limits.LIBRARY_END_BYTES) -> Read:
+        return _Ends(self, member, budget).read
+
+    def end_of(self, member: Member, length: int) -> bytes:
+        """The last of its bytes as they are stored."""
+        head = self._source.read(member.offset, _LOCAL.size)
+        return self._source.read(member.offset + _data_offset(head, member) + member.size - length, length)
+
     def _stream_rare(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
         """bzip2 and LZMA, which pip also reads, are left to `zipfile`."""
         import lzma
@@ -215,9 +229,7 @@ class Archive:
         """The stored bytes in growing pieces, so that a reader who stops early wastes little."""
         slack = _LOCAL.size + len(member.name.encode()) + 128
         head = self._source.read(member.offset, slack + min(size, _FIRST_READ))
-        if len(head) < _LOCAL.size or not head.startswith(b"PK\x03\x04"):
-            raise BadArchiveError(f"{member.name} is not where the zip directory says")
-        skip = _LOCAL.size + sum(_LOCAL.unpack_from(head)[1:])
+        skip = _data_offset(head, member)
         chunk, done = head[skip : skip + min(size, _FIRST_READ)], 0
         while True:
             done += len(chunk)
@@ -227,6 +239,46 @@ class Archive:
             length = min(size - done, max(_FIRST_READ, min(done // 4, _LARGEST_READ)))
             if not (chunk := self._source.read(member.offset + skip + done, length)):
                 raise BadArchiveError(f"{member.name} is cut short")
+
+
+def _data_offset(head: bytes, member: Member) -> int:
+    if len(head) < _LOCAL.size or not head.startswith(b"PK\x03\x04"):
+        raise BadArchiveError(f"{member.name} is not where the zip directory says")
+    return _LOCAL.size + int(sum(_LOCAL.unpack_from(head)[1:]))
+
+
+class _Ends:
+    """A member's start and its end, each inflated only as far as is asked for."""
+
+    def __init__(self, archive: Archive, member: Member, budget: int) -> None:
+        self._archive, self._member, self._budget = archive, member, budget
+        self._chunks, self._start = archive.stream(member, budget), bytearray()
+        self._end: End | None = None
+        self._fetched = 0
+
+    def read(self, start: int, length: int) -> bytes:
+        member = self._member
+        from_end = member.plain_size - start
+        if length > from_end:
+            return b""
+        is_near_start = start + length <= max(from_end, len(self._start)) or member.size <= _READ_WHOLE
+        if not is_near_start and member.method in (_STORED, _DEFLATED):
+            return self._from_end(from_end, length) or self._from_start(start, length)
+        return self._from_start(start, length)
+
+    def _from_start(self, start: int, length: int) -> bytes:
+        while len(self._start) < start + length <= limits.TABLE_BYTES and (chunk := next(self._chunks, None)):
+            self._start += chunk[1]
+        return bytes(self._start[start : start + length]) if len(self._start) >= start + length else b""
+
+    def _from_end(self, from_end: int, length: int) -> bytes:
+        most = min(self._budget, self._member.size)
+        while not (found := self._end and self._end.exact(from_end, length)) and self._fetched < most:
+            # Tables of names compress to about a tenth.
+            self._fetched = min(most, max(2 * self._fetched, _FIRST_READ // 2, from_end // 10))
+            data = self._archive.end_of(self._member, self._fetched)
+            self._end = inflate_end(data) if self._member.method else End(data, data)
+        return found or b""
 
 
 def read_small(contents: Contents, member: Member, limit: int) -> bytes:

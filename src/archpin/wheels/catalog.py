@@ -1,7 +1,4 @@
-"""The shipped catalog: one file for each project, holding what a read of each wheel gave.
-
-Its surveys are the default vendor's.
-"""
+"""The shipped catalog: one file for each project, holding what a read of each wheel gave."""
 
 from __future__ import annotations
 
@@ -12,19 +9,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from archpin.index.pages import File
-from archpin.model.facts import Survey
 from archpin.tables import FOLDER
 from archpin.tasks import Once
 from archpin.wheels.metadata import Metadata
 
-FORMAT = 1
+FORMAT = 2
 SHIPPED = FOLDER / "wheels"
 
 
 class Entry(NamedTuple):
     filename: str
     metadata: Metadata
-    survey: Survey
+    #: By the kind of observation, its result as JSON.
+    observed: Mapping[str, Any]
 
 
 class Catalog:
@@ -44,9 +41,9 @@ class Catalog:
         data = self._projects(project) if project in self._names else {}
         if not (row := data.get("files", {}).get(sha256)):
             return None
-        filename, version, metadata, surveyed = row
+        filename, version, metadata, observed = row
         described = Metadata.from_json(data["metadata"][metadata])._replace(version=version)
-        return Entry(filename, described, Survey.from_json(data["surveys"][surveyed]))
+        return Entry(filename, described, {kind: data["results"][at] for kind, at in observed.items()})
 
     def hashes(self, project: str) -> list[str]:
         return list(self._projects(project).get("files", ()))
@@ -62,18 +59,21 @@ class Catalog:
 def render(entries: Mapping[str, Entry]) -> bytes:
     """A project's catalog file: the same bytes for the same entries, and one line for each."""
     metadata: dict[str, int] = {}
-    surveys: dict[str, int] = {}
+    results: dict[str, int] = {}
     files = []
     for sha256, entry in sorted(entries.items(), key=lambda item: (item[1].filename, item[0])):
         described = metadata.setdefault(json.dumps(entry.metadata._replace(version="")), len(metadata))
-        surveyed = surveys.setdefault(json.dumps(entry.survey), len(surveys))
+        observed = {
+            kind: results.setdefault(json.dumps(result), len(results))
+            for kind, result in sorted(entry.observed.items())
+        }
         files.append(
-            f'"{sha256}": {json.dumps([entry.filename, entry.metadata.version, described, surveyed])}'
+            f'"{sha256}": {json.dumps([entry.filename, entry.metadata.version, described, observed])}'
         )
     rows = ",\n".join
     return (
         f'{{"format": {FORMAT}, "source": "read from each wheel",\n'
         f'"files": {{\n{rows(files)}\n}},\n'
-        f'"surveys": [\n{rows(surveys)}\n],\n'
+        f'"results": [\n{rows(results)}\n],\n'
         f'"metadata": [\n{rows(metadata)}\n]}}\n'
     ).encode()

@@ -5,21 +5,25 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from archpin import limits, registry
 from archpin.index.cache import Cache
 from archpin.model.facts import Survey
 from archpin.target.installed import Installed
 from archpin.tasks import Once
-from archpin.wheels import elf
-from archpin.wheels.archive import LIBRARY, Member
+from archpin.wheels import elf, observations
+from archpin.wheels.archive import LIBRARY, Contents, Member
 from archpin.wheels.metadata import Metadata, parse_metadata
+from archpin.wheels.observations import Observation
 
 if TYPE_CHECKING:
     from archpin.plugins.interfaces import Vendor
+
+T = TypeVar("T")
 
 #: Budgets count compressed bytes, and libraries compress to about a third.
 _PACKING = 3
@@ -28,7 +32,7 @@ _SMALL = 16 * limits.MIB
 
 
 class InstalledContents:
-    def __init__(self, installed: Installed, code_section: bytes) -> None:
+    def __init__(self, installed: Installed, code_section: bytes = b"") -> None:
         self._code_section = code_section
         self._root = installed.info.parent
         self._record = b"\n" + (installed.read("RECORD") or _unrecorded(installed))
@@ -38,7 +42,9 @@ class InstalledContents:
         for match in re.finditer(ending.pattern + rb"(?=,)", self._record):
             name = os.fsdecode(self._record[self._record.rfind(b"\n", 0, match.start()) + 1 : match.end()])
             with contextlib.suppress(OSError, ValueError):
-                members.append(Member(name, os.stat(self._root / name).st_size // _PACKING + 1))
+                # A link leads to another of its libraries, or to another package's.
+                if not stat.S_ISLNK((status := os.lstat(self._root / name)).st_mode):
+                    members.append(Member(name, status.st_size // _PACKING + 1, plain_size=status.st_size))
         return members
 
     def stream(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
@@ -47,6 +53,9 @@ class InstalledContents:
             yield done // _PACKING, chunk
             if done // _PACKING >= budget < member.size:
                 return
+
+    def reader(self, member: Member, budget: int = 0) -> elf.Read:
+        return elf.file_reader(self._root / member.name)
 
     def fingerprint(self) -> str:
         """Changes when any of its libraries does."""
@@ -70,9 +79,9 @@ def file_chunks(path: Path, code: bytes) -> Iterator[tuple[int, bytes]]:
     with path.open("rb") as stream:
         size = os.fstat(stream.fileno()).st_size
         spans = {code: (0, size)}
-        sections = elf.sections(stream) if size > _SMALL and code else None
+        sections = elf.Elf.at(path).sections if size > _SMALL and code else None
         # Some libraries have only a stub in that section, and their kernels among their data.
-        if sections is not None and not 0 < sections.get(code, (0, 0))[1] < size // 1000:
+        if sections and not 0 < sections.get(code, (0, 0))[1] < size // 1000:
             names = (name for name in (b".dynstr", b".rodata") if sections.get(name, (0, size))[1] <= _SMALL)
             spans = {name: sections[name] for name in (*names, code) if name in sections}
         for name, (start, length) in spans.items():
@@ -96,12 +105,18 @@ class InstalledReader:
         )
 
     def survey(self, installed: Installed, vendor: Vendor) -> Survey:
-        contents = InstalledContents(installed, vendor.code_section)
+        def read(contents: Contents) -> Survey:
+            return vendor.survey(contents, hinted=self.metadata(installed).gpu_hint)
+
+        return self.observe(installed, observations.survey(vendor, read), vendor.code_section)
+
+    def observe(self, installed: Installed, observation: Observation[T], code_section: bytes = b"") -> T:
+        contents = InstalledContents(installed, code_section)
         if not (key := contents.fingerprint()):
-            return Survey()
-        kind, key = f"installed-{vendor.name}-{vendor.survey_version}", f"{installed.info} {key}"
-        if saved := self._cache.get_json(kind, key):
-            return Survey.from_json(saved)
-        found = vendor.survey(contents, hinted=self.metadata(installed).gpu_hint)
+            return observation.nothing
+        kind, key = f"installed-{observation.kind}", f"{installed.info} {key}"
+        if (saved := self._cache.get_json(kind, key)) is not None:
+            return observation.from_json(saved)
+        found = observation.read(contents)
         self._cache.put_json(kind, key, found)
         return found

@@ -5,22 +5,24 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from packaging.utils import canonicalize_name
 
-from archpin import limits, registry
+from archpin import limits
 from archpin.errors import FetchError, UsageError
 from archpin.events import Event
 from archpin.index import urls
 from archpin.index.client import Client, NoRangesError
 from archpin.index.pages import File, parse_version
 from archpin.model.facts import Survey
-from archpin.target.installed import parse_record
+from archpin.target.installed import Record
 from archpin.tasks import Once
+from archpin.wheels import observations
 from archpin.wheels.archive import Archive, BadArchiveError, LocalBytes, RemoteBytes, read_small
 from archpin.wheels.catalog import Catalog
 from archpin.wheels.metadata import Metadata, parse_metadata
+from archpin.wheels.observations import Observation
 
 if TYPE_CHECKING:
     from archpin.plugins.interfaces import Vendor
@@ -28,7 +30,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _METADATA = re.compile(rb"\.dist-info/METADATA")
-_RECORD = re.compile(rb"\.dist-info/RECORD")
 
 
 def project_of(file: File) -> str:
@@ -47,10 +48,23 @@ class WheelReader:
         self._catalog = catalog
         self._remote: dict[File, Archive] = {}
         self.metadata: Once[File, Metadata] = Once(self._metadata)
-        self._surveys: Once[tuple[File, Vendor], Survey] = Once(lambda key: self._survey(*key))
+        self._observed: Once[tuple[File, Observation[Any]], Any] = Once(lambda key: self._observe(*key))
+
+    def observe(self, file: File, observation: Observation[T]) -> T:
+        found: T = self._observed((file, observation))
+        return found
 
     def survey(self, file: File, vendor: Vendor) -> Survey:
-        return self._surveys((file, vendor))
+        if not is_native(file) and not (
+            self.metadata(file).gpu_hint and (file.size or limits.MIB) >= limits.MIB
+        ):
+            return Survey()
+        return self.observe(file, self.survey_of(file, vendor))
+
+    def survey_of(self, file: File, vendor: Vendor) -> Observation[Survey]:
+        return observations.survey(
+            vendor, lambda contents: vendor.survey(contents, hinted=self.metadata(file).gpu_hint)
+        )
 
     def _metadata(self, file: File) -> Metadata:
         if entry := self._catalog.lookup(project_of(file), file):
@@ -61,38 +75,29 @@ class WheelReader:
         self._client.cache.put_json("metadata-1", self._key(file), metadata)
         return metadata
 
-    def _survey(self, file: File, vendor: Vendor) -> Survey:
-        if vendor is registry.vendor() and (entry := self._catalog.lookup(project_of(file), file)):
-            return entry.survey
-        kind = f"surveys-{vendor.name}-{vendor.survey_version}"
-        if saved := self._recall(kind, file):
-            return Survey.from_json(saved)
-        hinted = self.metadata(file).gpu_hint
-        if not is_native(file) and not (hinted and (file.size or limits.MIB) >= limits.MIB):
-            return Survey()
-        if hinted:
+    def _observe(self, file: File, observation: Observation[T]) -> T:
+        entry = self._catalog.lookup(project_of(file), file)
+        saved = entry.observed.get(observation.kind) if entry else None
+        if saved is not None or (saved := self._recall(observation.kind, file)) is not None:
+            return observation.from_json(saved)
+        if hinted := self.metadata(file).gpu_hint:
             self._client.progress(Event("detail", f"Reading {file.filename}"))
-        found = self._read(file, lambda archive: vendor.survey(archive, hinted=hinted))
-        self._remote.pop(file, None)
-        self._client.cache.put_json(kind, self._key(file), found)
+        found = self._read(file, observation.read)
+        if not hinted:
+            self._remote.pop(file, None)
+        self._client.cache.put_json(observation.kind, self._key(file), found)
         return found
 
     def is_catalogued(self, file: File) -> bool:
         return self._catalog.lookup(project_of(file), file) is not None
 
-    def record(self, file: File) -> dict[str, tuple[str, str]]:
-        """The wheel's files, each with its hash and size."""
-
-        def read(archive: Archive) -> dict[str, tuple[str, str]]:
-            member = next((each for each in archive.find(_RECORD) if each.name.count("/") == 1), None)
-            return parse_record(read_small(archive, member, limits.METADATA_BYTES)) if member else {}
-
-        return self._read(file, read)
+    def record(self, file: File) -> Record:
+        return self.observe(file, observations.RECORD)
 
     def thorough_survey(self, file: File, vendor: Vendor) -> Survey:
         """A survey that does not stop at the cheap look."""
         found = self.survey(file, vendor)
-        if found != Survey() or (is_native(file) and self.metadata(file).gpu_hint):
+        if not found.is_empty or (is_native(file) and self.metadata(file).gpu_hint):
             return found
         return self._read(file, lambda archive: vendor.survey(archive, hinted=True))
 

@@ -10,20 +10,17 @@ from archpin.frameworks.torch.packages import COMPANIONS, cuda_of
 from archpin.model.findings import Finding
 from archpin.model.numbers import Number
 from archpin.plugins import rules
+from archpin.tables import rows_for
 from archpin.validate.run import Result
 from archpin.wheels import elf
 
 SCRIPTS = Path(__file__).parent / "scripts"
-#: The full check also imports these, to catch a build for another torch.
-_EXTENSIONS = {"torchao", "torchcodec", "xformers", "bitsandbytes"}
-#: From this release bitsandbytes falls back to the library for a nearby CUDA (its cextension.py).
-_BITSANDBYTES_FALLS_BACK = (0, 50)
 
 
 def train(env: Environment, capabilities: Sequence[Number], *, full: bool) -> list[Result]:
     settings = {
         "full": full,
-        "imports": sorted(env.packages.keys() & (COMPANIONS.keys() | (_EXTENSIONS if full else set()))),
+        "vision": "torchvision" in env.packages,
         "compile": "triton" in env.packages,
         "capabilities": capabilities,
     }
@@ -64,7 +61,7 @@ def bitsandbytes(env: Environment) -> Iterator[Finding]:
     offered = sorted(
         code.runtime for code in package.facts.code if code.runtime and code.runtime[0] == cuda[0]
     )
-    if len(offered) > 1 and cuda not in offered and package.version.release < _BITSANDBYTES_FALLS_BACK:
+    if len(offered) > 1 and cuda not in offered and not rows_for("falls_back", package.name, package.version):
         major, minor = max((each for each in offered if each < cuda), default=offered[0])
         message = f"{package} has no library for torch's CUDA {cuda[0]}.{cuda[1]}."
         yield Finding("warning", "bitsandbytes", message, f"export BNB_CUDA_VERSION={major}{minor}")

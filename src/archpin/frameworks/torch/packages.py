@@ -12,7 +12,7 @@ from archpin.model.builds import Build
 from archpin.model.facts import Facts
 from archpin.model.hardware import Device
 from archpin.model.numbers import Number
-from archpin.model.verdicts import Reason, Status, Verdict
+from archpin.model.verdicts import CPU_BUILD, Status, Verdict
 from archpin.plugins.packages import (
     Context,
     PackageRules,
@@ -32,7 +32,6 @@ from archpin.vendors.nvidia.rule import judge_runtime
 
 FAMILY: list[str] = table("packages")["torch"]["family"]
 COMPANIONS: dict[str, str] = table("packages")["torch"]["companions"]
-CPU_BUILD = Verdict(Status.CANNOT, "it is a CPU build", code=Reason.CPU_BUILD)
 _OTHER_VENDOR = re.compile(r"rocm.*|xpu|cpu\..+|cu\d+\..+")
 
 

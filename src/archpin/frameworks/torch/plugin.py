@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -13,7 +13,7 @@ from archpin.frameworks.torch import packages, triton
 from archpin.model.builds import Build
 from archpin.model.numbers import Number, dotted
 from archpin.plugins.interfaces import Framework
-from archpin.plugins.packages import Context, PackageRules, Release, label_in
+from archpin.plugins.packages import Binary, Context, PackageRules, Release, label_in
 from archpin.resolver.model import Need
 from archpin.vendors.nvidia import toolkits
 from archpin.vendors.nvidia.toolkits import sm
@@ -25,10 +25,12 @@ if TYPE_CHECKING:
     from archpin.model.findings import Finding
     from archpin.model.hardware import Gpu
     from archpin.planning.model import Plan
+    from archpin.target.python import Python
     from archpin.validate.run import Result
     from archpin.wheels.archive import Contents, Member
 
 _DEPENDENCY = re.compile(r"(?:torch|triton)(?![\w.-])", re.IGNORECASE)
+_OWN_LIBRARIES = ("libtorch.", "libtorch_", "libc10", "libcaffe2")
 _JETPACK = (
     'A Jetson needs NVIDIA\'s own builds for its JetPack: see "Installing PyTorch for Jetson Platform"'
     " in NVIDIA's documentation, and give those wheels with --find-links or --extra-index-url."
@@ -41,6 +43,9 @@ class Torch(Framework):
     name, title = "torch", "PyTorch"
     companions = packages.COMPANIONS
     lends_runtime = True
+    symbols = re.compile(
+        rb"_Z(?:T[VISTHW]|GV)?N[KVRO]*(?:3c10|2at|5torch|6caffe2|4c10d|8pybind11)|aoti_torch_|torch_|(?:_Z\d+)?THP"
+    )
     cache_variables = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_HOME")
     trial_sentences: ClassVar = {"triton": "Triton compiled a kernel for {}."}
 
@@ -58,6 +63,30 @@ class Torch(Framework):
         """Extensions name their torch: +cu12torch2.4cxx11abifalse, +pt24cu121."""
         match = re.search(r"torch(\d)\.(\d+)|pt(\d)(\d+)", label)
         return build._replace(series=tuple(int(part) for part in match.groups() if part)) if match else build
+
+    def exports_from(self, library: str) -> bool:
+        return library.startswith(_OWN_LIBRARIES)
+
+    def known_exports(self, release: Release, python: Python) -> Container[int] | None:
+        from archpin.frameworks.torch import exports
+
+        return exports.shipped(release, python)
+
+    def releases_exporting(self, symbols: Sequence[int]) -> str:
+        from archpin.frameworks.torch import exports
+
+        return exports.releases_with(symbols)
+
+    def extension_needs(self, binary: Binary, context: Context) -> Iterable[Need]:
+        if not binary.has_framework:
+            return ()
+        from archpin.frameworks.torch import extensions
+
+        return extensions.needs(binary, context)
+
+    def series_in(self, library: str) -> Number:
+        match = re.search(r"(?:torch|(?<![a-z])pt)[-_]?([12])[._]?(\d\d?)(?!\d)", library)
+        return (int(match[1]), int(match[2])) if match else ()
 
     def hints_at_gpu(self, description: str, requires: Sequence[str]) -> bool:
         # Many CPU packages have an extra for torch.

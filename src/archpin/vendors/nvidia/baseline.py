@@ -4,12 +4,15 @@ A wheel mixes ordinary kernels, built for the project's whole list of GPUs, with
 GPUs and with leftovers from other builds. The baseline is what the ordinary kernels have:
 
 1. A library's baseline is the commonest of its widest sets of targets. Width counts GPU generations
-   with a plain cubin. A library with no set as wide as two is a specialist, and has all its targets.
+   with a plain cubin. A set that nine in ten of many fatbins have is the baseline though a few are wider.
+   A library with no set as wide as two is a specialist, and has all its targets.
 2. Specialists are ignored if any library is not one. So are libraries that start at sm_80 while at
    least half start lower (flash attention), vendored libraries, and libraries in which the baseline is
    the exception (cuDNN's engines), each time only if others remain.
 3. All the remaining libraries must run. But specialists, and copies of one library for several CUDA
    versions (bitsandbytes), are alternatives: one is enough.
+4. An ignored library of the wheel's own is still used on the GPUs that it has code for, so its PTX counts.
+5. If a much larger library than these went unread, they decide nothing.
 """
 
 from __future__ import annotations
@@ -19,11 +22,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from archpin.model.facts import DeviceCode, Facts, Sample, Survey
+from archpin.model.linkage import is_bundled
 from archpin.model.numbers import Number, number
 from archpin.vendors.nvidia import toolkits
 from archpin.vendors.nvidia.code import Target, parse_targets
 from archpin.vendors.nvidia.naming import cuda_in
 from archpin.vendors.nvidia.rule import serves
+
+_MANY = 100
 
 
 class _Library(NamedTuple):
@@ -35,7 +41,11 @@ class _Library(NamedTuple):
 
 
 def conclude(survey: Survey) -> Facts:
-    if survey.stated == "cpu" or not any(survey):
+    return _conclude(survey)._replace(survey=survey)
+
+
+def _conclude(survey: Survey) -> Facts:
+    if survey.stated == "cpu" or survey.is_empty:
         return Facts(cpu=survey.stated == "cpu")
     stated = number(survey.stated) if survey.stated else None
     if survey.declared:
@@ -51,22 +61,23 @@ def conclude(survey: Survey) -> Facts:
         max((sample.links for sample in survey.samples), default=0) if libraries or survey.unsettled else 0
     )
     cuda = None if per_cuda else stated or _built_with([each.sample for each in kept], links)
-    code = tuple(
-        DeviceCode(
-            each.targets,
-            cuda or _named_cuda(each.sample.library),
-            number(each.sample.isa) if each.sample.isa else None,
-            each.sample.zstd,
-            each.sample.library,
-        )
-        for each in kept
-    )
+
+    def code_of(each: _Library) -> DeviceCode:
+        sample = each.sample
+        isa = number(sample.isa) if sample.isa else None
+        return DeviceCode(each.targets, cuda or _named_cuda(sample.library), isa, sample.zstd, sample.library)
+
+    if survey.unsettled:
+        return Facts(runtime=cuda, linked=bool(stated or links), unsettled=True)
+    code = tuple(map(code_of, kept))
+    others = (each for each in libraries if each not in kept and each.uniform)
+    partial = tuple(code_of(each) for each in others if not is_bundled(each.sample.library))
     alternatives = per_cuda or (len(kept) > 1 and kept[0].width < 2)
     own_runtime = any("cudart" in sample.library for sample in survey.samples)
     linked = bool(stated or (links and not own_runtime))
     every = tuple(sorted({target for each in code for target in each.targets}))
     targets = every if alternatives or not code else min(code, key=_reach).targets
-    return Facts(code, alternatives, cuda, linked=linked, unsettled=survey.unsettled, targets=targets)
+    return Facts(code, alternatives, cuda, linked=linked, targets=targets, partial=partial)
 
 
 @lru_cache(maxsize=1024)
@@ -76,7 +87,14 @@ def _generations(spelled: str) -> frozenset[int]:
     )
 
 
+def serves_several_generations(sample: Sample) -> bool:
+    return _library(sample).width >= 2
+
+
 def _library(sample: Sample) -> _Library:
+    usual, count = max(sample.counts.items(), key=lambda item: item[1])
+    if len(_generations(usual)) >= 2 and count >= max(_MANY, 0.9 * sum(sample.counts.values())):
+        return _Library(sample, parse_targets(usual), len(_generations(usual)), True)
     width = max(len(_generations(spelled)) for spelled in sample.counts)
     if width < 2:
         return _Library(sample, parse_targets(" ".join(sample.counts)), width, True)
@@ -100,7 +118,7 @@ def _ordinary(libraries: list[_Library]) -> list[_Library]:
     libraries = prefer(lambda each: each.width >= 2)
     if libraries and libraries[0].width >= 2 and 2 * sum(map(starts_early, libraries)) >= len(libraries):
         libraries = prefer(starts_early)
-    libraries = prefer(lambda each: ".libs/" not in each.sample.library)
+    libraries = prefer(lambda each: not is_bundled(each.sample.library))
     return prefer(lambda each: each.uniform)
 
 

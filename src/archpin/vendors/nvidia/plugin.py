@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from archpin.model.numbers import Number, number
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
     from archpin.model.hardware import Detection, Device, Driver, Gpu, Machine
     from archpin.model.verdicts import Verdict
     from archpin.planning.model import Plan
-    from archpin.plugins.packages import Context, PackageRules, Release
+    from archpin.plugins.packages import Binary, Context, PackageRules, Release
+    from archpin.resolver.model import Need
     from archpin.validate.diagnosis import Diagnosis
     from archpin.validate.run import Result
     from archpin.wheels.archive import Contents
@@ -34,7 +36,7 @@ class Nvidia(Vendor):
     name, title = "nvidia", "NVIDIA"
     runtime, runtime_title = "cuda", "CUDA"
     hiding_variable = "CUDA_VISIBLE_DEVICES"
-    survey_version = 2
+    survey_version = 3
     code_section = b".nv_fatbin"
     listing_command = names.QUERY
     no_cache_variables: ClassVar = {"CUDA_CACHE_DISABLE": "1"}
@@ -154,6 +156,27 @@ class Nvidia(Vendor):
 
     def faults(self, release: Release, devices: Sequence[Device]) -> Iterable[tuple[str, str]]:
         return support.faults(release, devices)
+
+    def library_needs(self, binary: Binary, requires: Sequence[str], context: Context) -> Iterable[Need]:
+        if not (
+            binary.facts.survey.samples or binary.facts.uses_gpu or any("nvrtc" in line for line in requires)
+        ):
+            return ()
+        from archpin.vendors.nvidia import libraries
+
+        return libraries.needs(binary, requires, context)
+
+    def library_file(self, need: Need) -> str | None:
+        from archpin.vendors.nvidia import libraries
+
+        return libraries.file_for(need)
+
+    def finds_libraries(self, requires: Sequence[str]) -> bool:
+        return any(line.startswith("cuda-pathfinder") for line in requires)
+
+    def operation(self, module: str) -> Path | None:
+        script = Path(__file__).parent / "scripts" / f"run_{module}.py"
+        return script if script.is_file() else None
 
     def plan_notes(self, plan: Plan, context: Context) -> Iterator[str]:
         for gpu, driver, _ in context.devices:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from archpin.model.facts import DeviceCode, Facts
 from archpin.model.hardware import Driver, Gpu
+from archpin.model.linkage import plain_name
 from archpin.model.numbers import Number, dotted
 from archpin.model.verdicts import Reason, Status, Verdict, native, worst
 from archpin.vendors.nvidia import toolkits
@@ -60,10 +61,24 @@ def judge_facts(facts: Facts, gpu: Gpu, driver: Driver) -> Verdict | None:
     if facts.alternatives:
         return min(verdicts, key=lambda verdict: (verdict.status, verdict.needs))
     if facts.unsettled:
-        verdicts.append(Verdict(Status.UNKNOWN, "no device code was found within the read budget"))
+        verdicts.append(
+            Verdict(Status.UNKNOWN, "the device code that matters was not reached within the read budget")
+        )
     if facts.runtime:
         verdicts.append(judge_runtime(facts.runtime, driver))
-    return worst(verdicts) if verdicts else None
+    if not verdicts:
+        return None
+    for code in facts.partial:
+        verdicts.append(_with_part(verdicts[0], code, judge(code, gpu, driver)))
+    return worst(verdicts)
+
+
+def _with_part(verdict: Verdict, code: DeviceCode, part: Verdict) -> Verdict:
+    """A library that has code for this GPU will be used on it, so the driver must be able to load that."""
+    if part.status is Status.CANNOT and part.code is not Reason.NO_CODE:
+        name = plain_name(code.library).rpartition("/")[2]
+        return verdict._replace(flaw=f"the kernels in its {name} will fail: {part.reason}")
+    return verdict._replace(needs=part.needs) if part.status is Status.JIT else verdict
 
 
 def judge_runtime(cuda: Number, driver: Driver) -> Verdict:

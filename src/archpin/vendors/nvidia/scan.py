@@ -7,15 +7,18 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from archpin import limits, registry
 from archpin.model.facts import Sample, Survey
+from archpin.model.linkage import is_bundled
 from archpin.model.numbers import Number, dotted
 from archpin.tasks import concurrently
+from archpin.vendors.nvidia.baseline import serves_several_generations
 from archpin.vendors.nvidia.code import spell
 from archpin.vendors.nvidia.fatbin import MAGIC, fatbins
-from archpin.wheels.archive import LIBRARY, Contents, Member
+from archpin.wheels.archive import LIBRARY, Contents, Member, read_small
+from archpin.wheels.linkage import library_names
 
 #: The part of a bundled cuDNN that every network uses. Its list of GPUs is not the framework's.
 _BUNDLED_CUDNN = re.compile(r"cudnn_ops(_infer)?(64_\d+\.dll|\.so\.\d+)$")
@@ -25,6 +28,11 @@ _CUDA_SIGNS = (MAGIC, b"libcudart", b"libcuda.so", b"__cudaRegisterFatBinary", b
 _LINKED = re.compile(rb"(?:cudart|cublas|cublasLt|nvrtc)(?:(?:[-.][0-9a-f]{8})?\.so\.|64_)(1\d)")
 #: Past the table of linked names: a library that opens cuBLAS by name at run time, as CTranslate2 does.
 _OPENED = re.compile(rb"cublas(?:\.so\.|64_)(1\d)")
+_OWN_LIBRARY = re.compile(r"lib(cu(?!da\.|rl)|nv(?!idia)|nccl|npp)\w+\.so\.\d|libnccl\.so\.\d")
+#: Where TensorFlow says what it is.
+_BUILD_INFO = re.compile(rb"/build_info\.py")
+_NO_CUDA = re.compile(rb"""is_cuda_build['"]?\s*[,:=]\s*False""")
+_BUILT_FOR = re.compile(rb"cuda_compute_capabilities\W+\[([^]]*)\].*?cuda_version\W+(?:64_)?(1\d)\.?(\d)")
 
 #: So few that a look into each stays within the budget for the wheel.
 _MOST_LIBRARIES = 24
@@ -47,12 +55,21 @@ def survey(contents: Contents, *, hinted: bool) -> Survey:
     said = next(filter(None, (each.declared_build(contents, libraries) for each in frameworks)), Survey())
     if said.stated == "cpu":
         return said
+    info = b"".join(
+        read_small(contents, each, limits.MIB) for each in contents.find(_BUILD_INFO) if each.size < 8192
+    )
+    if _NO_CUDA.search(info):
+        return Survey(stated="cpu", has_gpu_builds=True)
     if said.declared:
         bundled = (each for each in libraries if _BUNDLED_CUDNN.search(each.name))
         return said._replace(
             samples=tuple(sample(each.name, contents.stream(each, _FIRST_LOOK_BYTES))[0] for each in bundled)
         )
-    return _sample_all(contents, libraries[:_MOST_LIBRARIES])._replace(stated=said.stated)
+    found = _sample_all(contents, libraries[:_MOST_LIBRARIES])
+    if found.unsettled and (built := _BUILT_FOR.search(info)):
+        targets = re.findall(r"(?:sm|compute)_\d+[af]?", built[1].decode())
+        return Survey(stated=f"{int(built[2])}.{int(built[3])}", declared=" ".join(targets))
+    return found._replace(stated=said.stated)
 
 
 def _shows_cuda(contents: Contents, libraries: list[Member]) -> bool:
@@ -60,7 +77,7 @@ def _shows_cuda(contents: Contents, libraries: list[Member]) -> bool:
     if any(_CUDA_NAME.search(member.name) for member in libraries):
         return True
     small = sum(member.size for member in libraries) <= _SNIFF_BYTES
-    own = [member for member in libraries if ".libs/" not in member.name]
+    own = [member for member in libraries if not is_bundled(member.name)]
     chunks = (
         chunk
         for member in (libraries if small else own[:1])
@@ -70,12 +87,9 @@ def _shows_cuda(contents: Contents, libraries: list[Member]) -> bool:
 
 
 def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
-    """Look into every library, and far into the largest.
-
-    If that finds no device code, and a library loads CUDA or is named for it, spend the rest of the budget.
-    """
+    """Look into every library, and far into the largest. Then read on in those that may matter more."""
     left = limits.SURVEY_BYTES
-    samples, unfinished = [], []
+    samples, unfinished = {}, []
     budgets = [min(left, _FIRST_LOOK_BYTES if at else _MAIN_LIBRARY_BYTES) for at in range(len(libraries))]
     looks = list(zip(libraries, budgets, strict=True))
     # Each look is a chain of small requests, so they are made side by side.
@@ -83,26 +97,35 @@ def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
     for (member, budget), (found, spent) in zip(looks, results, strict=True):
         left -= spent
         if found.counts or found.links:
-            samples.append(found)
+            samples[member] = found
         if not found.counts and spent >= budget and budget < member.size:
             unfinished.append(member)
-    for member in reversed(unfinished[:]):
-        if left <= 0 or any(found.counts for found in samples):
-            break
-        if not samples and not _CUDA_NAME.search(member.name):
-            continue
-        found, spent = sample(member.name, contents.stream(member, left))
-        if found.counts:
-            samples = [*(other for other in samples if other.library != member.name), found]
-        if spent < left:
-            unfinished.remove(member)
-        left -= spent
-    return Survey(tuple(samples), unsettled=bool(unfinished) and not any(found.counts for found in samples))
+    # With no device code yet, the smallest is the quickest way to some.
+    for member in unfinished[:: 1 if any(each.counts for each in samples.values()) else -1]:
+        if left > 0 and _may_decide(member, samples) and (samples or _CUDA_NAME.search(member.name)):
+            found, spent = sample(member.name, contents.stream(member, left))
+            if found.counts:
+                samples[member] = found
+            if found.counts or spent < left:
+                unfinished.remove(member)
+            left -= spent
+    unsettled = any(_may_decide(member, samples) for member in unfinished)
+    return Survey(tuple(samples[member] for member in libraries if member in samples), unsettled=unsettled)
+
+
+def _may_decide(member: Member, samples: Mapping[Member, Sample]) -> bool:
+    """Whether a library is much larger than all those that a verdict would rest on without it."""
+    with_code = [each for each, found in samples.items() if found.counts]
+    deciding = [each for each in with_code if serves_several_generations(samples[each])] or with_code
+    if deciding and is_bundled(member.name) and not all(is_bundled(each.name) for each in deciding):
+        return False
+    return all(member.size > 2 * each.size for each in deciding)
 
 
 def sample(library: str, stream: Iterable[tuple[int, bytes]], *, whole: bool = False) -> tuple[Sample, int]:
     """Count the fatbins at the start of a library, or in the `whole` of it. Also gives the bytes spent."""
     counts: Counter[str] = Counter()
+    names: set[str] = set()
     isa: Number = ()
     links, zstd, spent, stop_at = 0, False, 0, float("inf")
 
@@ -113,6 +136,8 @@ def sample(library: str, stream: Iterable[tuple[int, bytes]], *, whole: bool = F
             if not links and (match := (_LINKED if seen < _LINK_TABLE_BYTES else _OPENED).search(chunk)):
                 links = int(match[1])
             seen += len(chunk)
+            if not counts:  # Names come before the device code.
+                names.update(filter(_OWN_LIBRARY.match, library_names(chunk)))
             yield chunk
             if spent >= stop_at:
                 return
@@ -122,4 +147,4 @@ def sample(library: str, stream: Iterable[tuple[int, bytes]], *, whole: bool = F
         isa, zstd = max(isa, fatbin.isa or ()), zstd or fatbin.zstd
         if not whole:
             stop_at = min(stop_at, spent + _SAMPLE_BYTES)
-    return Sample(library, dict(counts), dotted(isa), zstd, links), spent
+    return Sample(library, dict(counts), dotted(isa), zstd, links, tuple(sorted(names))), spent

@@ -84,10 +84,6 @@ def compiled(device: Any) -> None:
     same(torch.compile(function)(values.to(device)), function(values))
 
 
-def load(module: str) -> None:
-    importlib.import_module(module)
-
-
 def boxes(device: Any) -> None:
     """Runs one of torchvision's own kernels."""
     nms = importlib.import_module("torchvision.ops").nms
@@ -119,9 +115,7 @@ def checks(settings: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
                 yield name, "attention", partial(attention, device)
             if capability >= (8, 0):
                 yield name, "bf16", partial(matmul, device, torch.bfloat16)
-            if "torchvision" in settings["imports"]:
+            if settings["vision"]:
                 yield name, "vision ops", partial(boxes, device)
             if capability >= (7, 0) and settings["compile"] and hasattr(torch, "compile"):
                 yield name, "compile", partial(compiled, device)
-    for module in settings["imports"]:
-        yield "", f"import {module}", partial(load, module)

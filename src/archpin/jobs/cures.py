@@ -1,0 +1,196 @@
+"""Repair by evidence: find the releases with which the packages that failed to import do import.
+
+Each try unpacks the packages that would change into a scratch folder, and puts that first on the path.
+The environment is not touched.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from archpin.audit.environment import Environment
+from archpin.audit.trials import Trials
+from archpin.environment import protection
+from archpin.errors import InstallError, NothingFitsError, SearchLimitError, UsageError
+from archpin.events import Event
+from archpin.jobs import staging
+from archpin.jobs.session import Session
+from archpin.jobs.validation import Cure, Validation
+from archpin.planning.attempts import NoPlanError
+from archpin.planning.filters import exclusion
+from archpin.planning.inplace import solve_in_place
+from archpin.planning.installed import InstalledPackages
+from archpin.planning.listings import public
+from archpin.planning.model import Plan, Request
+from archpin.planning.sources import Sources
+from archpin.plugins import rules
+from archpin.requirements.model import Wanted, parse_wanted
+from archpin.target.installed import Installed
+from archpin.validate import culprits
+from archpin.validate.bisection import current_at, newest_working
+from archpin.validate.run import Result
+
+#: For all culprits together.
+TRIES = 30
+_SUSPECTS = 3
+
+
+def find(session: Session, request: Request, sources: Sources, validation: Validation) -> Cure | None:
+    """None unless every failed import is cured."""
+    failures, trials = validation.curable, validation.trials
+    if not (failures and trials) or request.no_deps or request.hashes or request.require_hashes:
+        return None
+    session.progress(
+        Event("step", f"{failures[0].package} does not import. Trying other releases, up to {TRIES}")
+    )
+    search = _Search(session, request, sources, trials)
+    cure = search.run(failures)
+    if cure is None:
+        session.note(f"No other release was found to cure {failures[0].package}, in {search.tries} tries.")
+    return cure
+
+
+class _Search:
+    def __init__(self, session: Session, request: Request, sources: Sources, trials: Trials) -> None:
+        self._session, self._sources, self._trials, self._env = session, sources, trials, trials.env
+        installed = self._env.present.installed
+        frameworks = (each for name, each in installed.items() if rules.is_framework(name))
+        same = (Wanted(each.name, SpecifierSet(f"=={each.version.public}")) for each in frameworks)
+        self._request = replace(
+            request,
+            installed=installed,
+            held=protection.held(installed, ()),
+            constraints=(*request.constraints, *same),
+            upgrade=frozenset(),
+            files=replace(request.files, only_binary=frozenset([":all:"])),
+        ).with_leeway(relax=False)
+        self.tries = 0
+        #: The state after the limits that have been found so far.
+        self._limits: dict[str, Wanted] = {}
+        self._versions = {name: each.version for name, each in installed.items()}
+
+    def run(self, failures: list[Result]) -> Cure | None:
+        names, notes = list(dict.fromkeys(each.package for each in failures)), []
+        while failures:
+            if not (limit := next(self._limits_for(failures[0]), None)):
+                return None
+            error = culprits.cause(failures[0]).partition(" (/")[0][:200]
+            notes.append(
+                f"{failures[0].package} failed to import ({error}). "
+                f"It imports with {limit}, so keep that in your requirements."
+            )
+            self._limits[limit.name] = limit
+            if not (found := self._try([], names)):
+                return None
+            plan, failures = found
+            self._versions |= {each.name: each.version for each in plan.changes}
+        return Cure(tuple(self._limits.values()), self._versions, tuple(notes))
+
+    def _limits_for(self, failure: Result) -> Iterator[Wanted]:
+        if (known := culprits.known_cure(failure)) and (
+            limit := parse_wanted(known)
+        ) not in self._limits.values():
+            found = self._try([limit], [failure.package])
+            if found and all(culprits.known_cure(each) != known for each in found[1]):
+                yield limit
+        running, named = culprits.involved(failure, self._env.present.owner_of)
+        frameworks = [name for name in self._versions if rules.is_framework(name)]
+        suspects = [each for each in culprits.in_order(running, named, self._released) if self._older(each)]
+        for name in suspects[:_SUSPECTS]:
+            dates = (self._released(each) for each in (*running, *named, *frameworks) if each != name)
+            older = self._older(name)
+            guess = current_at(list(older.values()), min(filter(None, dates), default=None))
+            if good := newest_working(list(older), guess, partial(self._works, name, failure)):
+                yield Wanted(name, SpecifierSet(f"<={good}"))
+
+    def _works(self, name: str, failure: Result, version: Version) -> bool:
+        """Also if the import now gets past this package, and fails in another."""
+        found = self._try([Wanted(name, SpecifierSet(f"=={version}"))], [failure.package])
+        if not found or not found[1]:
+            return bool(found)
+        running, named = culprits.involved(found[1][0], self._env.present.owner_of)
+        is_new = (
+            culprits.cause(found[1][0]).partition(" (/")[0] != culprits.cause(failure).partition(" (/")[0]
+        )
+        return is_new and name not in (*running, *named)
+
+    def _dates(self, name: str) -> dict[Version, datetime | None]:
+        """Of the releases that have a wheel, newest first."""
+        request = self._request
+        return {
+            version: wheels[0].uploaded
+            for version, files in self._sources.listings.of(name, request.python).items()
+            if (
+                wheels := [
+                    each
+                    for each in files
+                    if each.is_wheel and not exclusion(name, each, request, pinned=False)
+                ]
+            )
+        }
+
+    def _released(self, name: str) -> datetime | None:
+        return self._dates(name).get(public(self._versions[name])) if name in self._versions else None
+
+    def _older(self, name: str) -> dict[Version, datetime | None]:
+        """The releases that it could go back to."""
+        request, own = self._request, self._versions.get(name)
+        typed = [each for each in request.typed if each.name == name]
+        if (
+            not own
+            or name in request.held
+            or rules.is_framework(name)
+            or rules.is_brought_along(name)
+            or any(each.link for each in typed)
+        ):
+            return {}
+        return {
+            version: date
+            for version, date in self._dates(name).items()
+            if version < public(own)
+            and not version.is_prerelease
+            and all(version in each.specifier for each in typed)
+        }
+
+    def _try(self, more: list[Wanted], names: list[str]) -> tuple[Plan, list[Result]] | None:
+        """The plan with these limits, and the trials of `names` that still fail. None if there is no plan."""
+        if more and self.tries >= TRIES:
+            return None
+        self.tries += bool(more)
+        session, request = self._session, self._request
+        limits = (*self._limits.values(), *more)
+        session.progress(Event("detail", f"Trying {', '.join(map(str, limits))}"))
+        wanted = (*request.requirements, *map(Wanted, names), *limits)
+        folder = self._sources.client.cache.scratch / f"try-{os.urandom(4).hex()}"
+        folder.mkdir()
+        try:
+            with contextlib.suppress(
+                NoPlanError, NothingFitsError, SearchLimitError, InstallError, UsageError
+            ):
+                plan = solve_in_place(replace(request, requirements=wanted), self._sources)
+                staged = staging.stage(session, folder, plan, self._sources, quiet=True)
+                trials = self._trials.within(self._beside(staged.packages), plan.changes)
+                return plan, [
+                    each for each in trials.run(names) if not each.ok and each.check.startswith("import")
+                ]
+            return None
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _beside(self, staged: Mapping[str, Installed]) -> Environment:
+        env = self._env
+        present = InstalledPackages(
+            {**env.present.installed, **staged}, env.interpreter.python, self._sources, env.context
+        )
+        folders = dict.fromkeys(str(each.info.parent) for each in staged.values())
+        path = os.pathsep.join(filter(None, [*folders, env.environ.get("PYTHONPATH")]))
+        return replace(env, present=present, environ={**env.environ, "PYTHONPATH": path})

@@ -1,0 +1,1 @@
+"""Programs that run in the target interpreter. Each has `run(on_gpu)`, which computes something small."""
