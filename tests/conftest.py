@@ -13,7 +13,7 @@ from archpin.cli.main import main
 from tests.support import world
 from tests.support.running import ARCHPIN, Ran, Venv, require, spawn
 from tests.support.server import Index
-from tests.support.wheels import wheel
+from tests.support.wheels import save, wheel
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, max_examples=60, deadline=None, database=None
@@ -103,6 +103,18 @@ def archpin(capsys):
 @pytest.fixture
 def resolve(archpin):
     return lambda line, *more: archpin(f"resolve {line} --format json", *more)
+
+
+@pytest.fixture
+def among(resolve):
+    """Resolve among some wheels in a folder, and those of earlier calls."""
+
+    def run(wheels, line):
+        for built in wheels:
+            save(built, "wheels")
+        return resolve(f"{line} --no-index --find-links wheels")
+
+    return run
 
 
 @pytest.fixture(scope="session", autouse=True)

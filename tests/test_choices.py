@@ -10,18 +10,8 @@ import shlex
 import pytest
 from packaging.requirements import Requirement
 
-from tests.support.wheels import library, save, torch_wheel, wheel
+from tests.support.wheels import library, torch_wheel, wheel
 from tests.support.world import NEW, OLD
-
-
-@pytest.fixture
-def among(resolve):
-    def run(wheels, line):
-        for built in wheels:
-            save(built, "wheels")
-        return resolve(f"{line} --no-index --find-links wheels")
-
-    return run
 
 
 def gpu_wheel(name, version, targets, cuda=12, requires=(), **more):

@@ -139,6 +139,7 @@ class Bench:
             return self.failure(name, module) if self.install(name, f"=={version}") else "not installable"
 
         newest = self.install(name, "")
+        print(f"  uv picks {name} {newest}", flush=True)
         if not (newest and failure(newest)):
             return None
         dates = {version: date for version, date in self.released(name).items() if version < newest}

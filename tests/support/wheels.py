@@ -61,7 +61,7 @@ def wheel(name, version, requires=(), files=None, tag=None, python=None):
     return f"{stem}-{tag}.whl", buffer.getvalue()
 
 
-def torch_wheel(version, cuda, targets="", requires=(), *, body="", tag=None, label=True):
+def torch_wheel(version, cuda, targets="", requires=(), *, body="", tag=None, label=True, files=None):
     local = "cu" + cuda.replace(".", "") if cuda else "cpu"
     declared = " ".join(word if "_" in word else f"sm_{word}" for word in targets.split())
     bindings = "torch_python.dll" if tag and "win" in tag else "libtorch_python.so"
@@ -69,6 +69,7 @@ def torch_wheel(version, cuda, targets="", requires=(), *, body="", tag=None, la
         "torch/__init__.py": f"from torch.version import __version__\n{body}",
         "torch/version.py": f"__version__ = '{version}+{local}'\ncuda: 'str | None' = {cuda!r}\n",
         f"torch/lib/{bindings}": b"\x7fELF\0text\0" + declared.encode() + b"\0more",
+        **(files or {}),
     }
     return wheel("torch", f"{version}+{local}" if label else version, requires, files, tag)
 

@@ -101,7 +101,7 @@ def prepare(
 def _unlinked(plan: Plan, sources: Sources) -> set[str]:
     """The installed packages that would not find the libraries that the plan has for them."""
     request = plan.request
-    present = InstalledPackages(request.installed, request.python, sources, context_for(request))
+    present = InstalledPackages(request.installed, request.python, sources, context_for(request), plan)
 
     def is_unlinked(name: str) -> bool:
         is_new = not request.installed.keys() >= set(plan.libraries_of(name))

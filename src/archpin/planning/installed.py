@@ -56,7 +56,7 @@ class InstalledPackages:
 
         What a `plan` has read from its wheels is not read again from the disk.
         """
-        self._planned = {each.name: each for each in plan.changes if each.facts} if plan else {}
+        self._planned = {each.name: each for each in plan.packages if each.facts} if plan else {}
         self._every_library = every_library
         self.installed = installed
         self._python, self._sources, self._context = python, sources, context

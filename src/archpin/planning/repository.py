@@ -22,6 +22,7 @@ from archpin.plugins import rules
 from archpin.plugins.packages import Context, Release, rules_for
 from archpin.requirements.model import Wanted
 from archpin.resolver.model import Need
+from archpin.tables import rows_for
 from archpin.tasks import Once
 from archpin.wheels.reader import is_native
 
@@ -167,7 +168,8 @@ class IndexRepository:
         needs = [*required]
         if package.name in request.insisted:
             needs += preferred
-            if not (package.installed or (package.file and is_native(package.file))):
+            is_compiled = package.installed or (package.file and is_native(package.file))
+            if not is_compiled and rows_for("survives", package.name, package.version):
                 needs.append(Need.ruling_out(package.name, package.version, "it has no compiled code"))
         for need in (each for each in libraries if not each.optional and not request.no_deps):
             self._sources.background.start(partial(self._is_offered, need))

@@ -8,7 +8,7 @@ from datetime import datetime
 from packaging.version import Version
 
 #: The tries that go to finding any release that works, and to the whole search.
-_FIRST_TRIES, TRIES = 4, 12
+_FIRST_TRIES, TRIES = 5, 12
 
 
 def newest_working(
@@ -20,7 +20,7 @@ def newest_working(
     Between that and the newer ones that fail, it takes there to be one boundary.
     """
     last = len(releases) - 1
-    likeliest = (guess, guess // 2, 2 * guess + 1, 4 * guess + 3, 0)
+    likeliest = (guess, guess // 2, 2 * guess + 3, 4 * guess + 15, last // 2, 0)
     probes = list(dict.fromkeys(min(at, last) for at in likeliest if releases))[:_FIRST_TRIES]
     good = next((at for at in probes if works(releases[at])), None)
     if good is None:

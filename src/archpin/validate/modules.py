@@ -14,7 +14,7 @@ _MODULE = re.compile(r"([A-Za-z_]\w*)(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd))")
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[-_.]", "", name).lower()
+    return re.sub(r"(?<=.)[-_.]", "", name).lower()
 
 
 def main_module(project: str, paths: Iterable[str]) -> str | None:

@@ -42,7 +42,7 @@ def inflate_end(data: bytes) -> End | None:
 
 
 def _block_starts(data: bytes) -> Iterator[int]:
-    """The bit offsets that look like the header of a block with its own codes, and not the last one."""
+    """The bit offsets that look like the header of a block with its own codes."""
     sums = _code_space()
     for start in range(0, len(data), 4096):
         found = []
@@ -59,14 +59,14 @@ def _block_starts(data: bytes) -> Iterator[int]:
 
 @cache
 def _first_bits() -> list[re.Pattern[bytes]]:
-    """For each position in a byte, a pattern for the three bits 0, 0, 1."""
+    """For each position in a byte, a pattern for a header's first three bits: any, 0, 1."""
 
     def either(mask: int, value: int) -> bytes:
         return b"[%s]" % re.escape(bytes(byte for byte in range(256) if byte & mask == value))
 
     return [
         re.compile(
-            either(7 << shift & 255, 4 << shift & 255) + b"(?=%s)" % either(7 << shift >> 8, 4 << shift >> 8)
+            either(6 << shift & 255, 4 << shift & 255) + b"(?=%s)" % either(6 << shift >> 8, 4 << shift >> 8)
         )
         for shift in range(8)
     ]

@@ -85,7 +85,7 @@ class Torch(Framework):
         return extensions.needs(binary, context)
 
     def series_in(self, library: str) -> Number:
-        match = re.search(r"(?:torch|(?<![a-z])pt)[-_]?([12])[._]?(\d\d?)(?!\d)", library)
+        match = re.search(r"(?:torch|(?<![a-z])pt)[-_]?([1-9])[._]?(\d\d?)(?!\d)", library)
         return (int(match[1]), int(match[2])) if match else ()
 
     def hints_at_gpu(self, description: str, requires: Sequence[str]) -> bool:

@@ -149,7 +149,8 @@ def _is_linked_by_main(binary: Binary, key: str) -> bool:
 
 def _cuda_major(binary: Binary, named: Mapping[str, set[int]]) -> int | None:
     """None for a wheel that has libraries for several, and picks among them as it runs."""
-    majors = binary.facts.majors or named.get("cudart", set()) | named.get("cublas", set())
+    in_extras = {major_in_name(each.name) or 0 for listed in binary.extras.values() for each in listed} - {0}
+    majors = binary.facts.majors or named.get("cudart", set()) | named.get("cublas", set()) or in_extras
     return min(majors) if len(majors) == 1 else None
 
 
