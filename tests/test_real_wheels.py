@@ -12,7 +12,7 @@ from tests.support.running import Venv, succeed
 from tests.support.wheels import library, wheel
 from tests.support.world import DATA
 
-CASES = toml.loads((DATA / "cases.toml").read_text())["case"]
+CASES = [case for path in sorted(DATA.glob("cases*.toml")) for case in toml.loads(path.read_text())["case"]]
 LINUX = "--platform manylinux_2_28_x86_64"
 each_case = pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
 
@@ -20,7 +20,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in C
 @pytest.mark.pypi
 @each_case
 def test_case(resolve, case):
-    ran = resolve(f"{case['args']} {LINUX}")
+    ran = resolve(f"{LINUX} {case['args']}")
     assert ran.code == case.get("exit", 0), ran.text
     assert [text for text in case.get("says", ()) if text not in ran.text] == []
     for name, specifier in case.get("picks", {}).items():
@@ -31,9 +31,9 @@ def test_case(resolve, case):
 @pytest.mark.slow
 @each_case
 def test_the_answer_is_the_same_without_the_catalog(resolve, case, monkeypatch, tmp_path):
-    with_it = resolve(f"{case['args']} {LINUX} --no-cache")
+    with_it = resolve(f"{LINUX} {case['args']} --no-cache")
     monkeypatch.setattr(catalog, "SHIPPED", tmp_path / "none")
-    assert resolve(f"{case['args']} {LINUX} --no-cache").out == with_it.out
+    assert resolve(f"{LINUX} {case['args']} --no-cache").out == with_it.out
 
 
 @pytest.mark.pypi

@@ -1,9 +1,11 @@
-"""Fuzz a reader with atheris: python tests/fuzz/run.py fatbin|zip|requirements|profile -max_total_time=60"""
+"""Fuzz a reader with atheris: python tests/fuzz/run.py fatbin|zip|elf|deflate|requirements|profile -max_total_time=60"""
 
 import contextlib
 import json
+import re
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 import atheris
@@ -16,7 +18,11 @@ with atheris.instrument_imports(include=["archpin"]):
     from archpin.requirements.model import parse_wanted
     from archpin.target import profiles
     from archpin.vendors.nvidia import baseline, scan
+    from archpin.wheels import linkage
     from archpin.wheels.archive import Archive, BadArchiveError
+    from archpin.wheels.deflate import inflate_end
+    from archpin.wheels.elf import Elf
+    from tests.support.compiled import shared
     from tests.support.wheels import InMemory, library, torch_wheel, wheel
     from tests.support.world import DATA
 
@@ -29,6 +35,22 @@ def fatbin(data):
 def zip_file(data):
     with contextlib.suppress(BadArchiveError):
         baseline.conclude(scan.survey(Archive(InMemory(data)), hinted=True))
+        linkage.read_linkage(Archive(InMemory(data)))
+
+
+def elf(data):
+    found = Elf(lambda start, length: data[start : start + length] if start + length <= len(data) else b"")
+    _ = (
+        found.sections,
+        found.loading,
+        found.has_executable_stack,
+        list(found.symbols(re.compile(b""), defined=False)),
+    )
+
+
+def deflate(data):
+    if end := inflate_end(data):
+        end.exact(10, 10)
 
 
 def requirements(data):
@@ -47,7 +69,7 @@ def profile(data):
         for machine in profiles.parse(
             data.decode("utf-8", "surrogateescape").replace("\0", ""), "fuzz", "node"
         ):
-            str(machine), machine.driver.offers((12, 0))
+            str(machine), machine.driver.level
 
 
 H100 = json.loads((DATA / "h100.json").read_text())
@@ -57,6 +79,8 @@ TARGETS = {
         zip_file,
         [torch_wheel("2.7.1", "12.6", "60 70")[1], wheel("a", "1", files={"a/k.so": library("80")})[1]],
     ),
+    "elf": (elf, [shared("liba.so", uses=("f",), links=("libb.so",), flags=("-Wl,-rpath,$ORIGIN",))]),
+    "deflate": (deflate, [zlib.compress(Path(__file__).read_bytes())[2:-4]]),
     "requirements": (
         requirements,
         [

@@ -61,24 +61,29 @@ class _Cursor:
         self._at += size
 
 
-def fatbins(chunks: Iterable[bytes]) -> Iterator[Fatbin]:
-    """Every whole fatbin in the stream. The magic also occurs by chance, and in CUDA's own loader."""
+def fatbins(chunks: Iterable[bytes], begun: set[Target] | None = None) -> Iterator[Fatbin]:
+    """Every whole fatbin in the stream. The magic also occurs by chance, and in CUDA's own loader.
+
+    If the stream ends inside a fatbin, the targets seen so far are added to `begun`.
+    """
     cursor = _Cursor(chunks)
     while cursor.find(MAGIC):
-        if found := _read(cursor):
+        if found := _read(cursor, set() if begun is None else begun):
             yield found
 
 
-def _read(cursor: _Cursor) -> Fatbin | None:
+def _read(cursor: _Cursor, begun: set[Target]) -> Fatbin | None:
     remaining = int.from_bytes(cursor.peek(8) or b"", "little")
     if not _ENTRY.size <= remaining < 1 << 32:
         return None
     cursor.skip(8)
-    targets, isas, zstd = set(), [], False
+    targets: set[Target] = set()
+    isas, zstd = [], False
     whole = remaining
     while remaining >= _ENTRY.size:
         header = cursor.peek(_ENTRY.size)
         if header is None:
+            begun |= targets
             return None
         kind, header_size, payload_size, minor, major, arch, flags = _ENTRY.unpack(header)
         if not _ENTRY.size <= header_size <= _LARGEST_HEADER or header_size + payload_size > remaining:

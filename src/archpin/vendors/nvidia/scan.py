@@ -15,7 +15,7 @@ from archpin.model.linkage import is_bundled
 from archpin.model.numbers import Number, dotted
 from archpin.tasks import concurrently
 from archpin.vendors.nvidia.baseline import serves_several_generations
-from archpin.vendors.nvidia.code import spell
+from archpin.vendors.nvidia.code import Target, parse_targets, spell
 from archpin.vendors.nvidia.fatbin import MAGIC, fatbins
 from archpin.wheels.archive import LIBRARY, Contents, Member, read_small
 from archpin.wheels.linkage import library_names
@@ -89,28 +89,43 @@ def _shows_cuda(contents: Contents, libraries: list[Member]) -> bool:
 def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
     """Look into every library, and far into the largest. Then read on in those that may matter more."""
     left = limits.SURVEY_BYTES
-    samples, unfinished = {}, []
+    samples: dict[Member, Sample] = {}
+    unfinished = []
     budgets = [min(left, _FIRST_LOOK_BYTES if at else _MAIN_LIBRARY_BYTES) for at in range(len(libraries))]
     looks = list(zip(libraries, budgets, strict=True))
     # Each look is a chain of small requests, so they are made side by side.
-    results = concurrently(lambda look: sample(look[0].name, contents.stream(*look)), looks, _LOOKS_AT_ONCE)
+    begun: dict[Member, set[Target]] = {member: set() for member in libraries}
+    results = concurrently(
+        lambda look: sample(look[0].name, contents.stream(*look), begun=begun[look[0]]), looks, _LOOKS_AT_ONCE
+    )
     for (member, budget), (found, spent) in zip(looks, results, strict=True):
         left -= spent
         if found.counts or found.links:
             samples[member] = found
         if not found.counts and spent >= budget and budget < member.size:
             unfinished.append(member)
+
+    def matters(member: Member) -> bool:
+        return _may_decide(member, samples) and not _starts_alike(begun[member], samples.values())
+
     # With no device code yet, the smallest is the quickest way to some.
     for member in unfinished[:: 1 if any(each.counts for each in samples.values()) else -1]:
-        if left > 0 and _may_decide(member, samples) and (samples or _CUDA_NAME.search(member.name)):
+        if left > 0 and matters(member) and (samples or _CUDA_NAME.search(member.name)):
             found, spent = sample(member.name, contents.stream(member, left))
             if found.counts:
                 samples[member] = found
             if found.counts or spent < left:
                 unfinished.remove(member)
             left -= spent
-    unsettled = any(_may_decide(member, samples) for member in unfinished)
+    unsettled = any(map(matters, unfinished))
     return Survey(tuple(samples[member] for member in libraries if member in samples), unsettled=unsettled)
+
+
+def _starts_alike(begun: set[Target], samples: Iterable[Sample]) -> bool:
+    """One fatbin can be 90 MB. If it starts with the cubins of another library's, both are of one build."""
+    own = sorted(each for each in begun if not each.ptx)
+    sets = (parse_targets(spelled) for each in samples for spelled in each.counts)
+    return len(own) > 1 and any(list(each[: len(own)]) == own for each in sets)
 
 
 def _may_decide(member: Member, samples: Mapping[Member, Sample]) -> bool:
@@ -122,7 +137,13 @@ def _may_decide(member: Member, samples: Mapping[Member, Sample]) -> bool:
     return all(member.size > 2 * each.size for each in deciding)
 
 
-def sample(library: str, stream: Iterable[tuple[int, bytes]], *, whole: bool = False) -> tuple[Sample, int]:
+def sample(
+    library: str,
+    stream: Iterable[tuple[int, bytes]],
+    *,
+    whole: bool = False,
+    begun: set[Target] | None = None,
+) -> tuple[Sample, int]:
     """Count the fatbins at the start of a library, or in the `whole` of it. Also gives the bytes spent."""
     counts: Counter[str] = Counter()
     names: set[str] = set()
@@ -142,7 +163,7 @@ def sample(library: str, stream: Iterable[tuple[int, bytes]], *, whole: bool = F
             if spent >= stop_at:
                 return
 
-    for fatbin in fatbins(chunks()):
+    for fatbin in fatbins(chunks(), begun):
         counts[spell(fatbin.targets)] += 1
         isa, zstd = max(isa, fatbin.isa or ()), zstd or fatbin.zstd
         if not whole:
