@@ -96,6 +96,26 @@ def test_two_culprits_and_a_dependency_that_dropped_a_name(run, env, index, stac
 
 
 @thorough
+def test_a_later_dependency_goes_back_before_the_package_that_it_broke(run, env, index):
+    for version, time in (("1", "2019"), ("2", "2021")):
+        index.add(
+            module(
+                "flow",
+                version,
+                "import arrays; arrays.f.tag = 1" * (version == "2"),
+                ["arrays", "tqdm", "other"],
+            ),
+            time=f"{time}-01-01T00:00:00Z",
+        )
+    for version in range(1, 6):
+        time = f"{2018 + version}-06-01T00:00:00Z"
+        index.add(module("arrays", str(version), "f = len" if version > 3 else "def f(): pass"), time=time)
+        index.add(module("other", str(version), ""), time=time)
+    assert run("install flow").code == 0
+    assert [env.versions[name] for name in ("flow", "arrays", "other")] == ["2", "3", "5"]
+
+
+@thorough
 def test_the_search_ends_within_its_stated_tries(run, index, tmp_path):
     for version in range(1, 200):
         index.add(

@@ -29,7 +29,11 @@ _INSTALLERS = {"archpin", "pip", "setuptools", "uv", "wheel"}
 def seemingly_requested(present: InstalledPackages) -> set[str]:
     """uv marks every package as requested, so there it is those that nothing needs."""
     needed = {need.name for name in present.installed for need in present.needs(name)}
-    own = {name: each for name, each in present.installed.items() if each.local and not each.owner}
+    own = {
+        name: each
+        for name, each in present.installed.items()
+        if each.local and not (each.owner or rules.is_brought_along(name))
+    }
     by_pip = {name for name, each in own.items() if each.read("INSTALLER").strip() == b"pip"}
     marked = {name for name in by_pip if (own[name].info / "REQUESTED").exists()}
     return (marked | (own.keys() - needed - by_pip)) - _INSTALLERS

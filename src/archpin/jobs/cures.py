@@ -36,7 +36,7 @@ from archpin.plugins import rules
 from archpin.requirements.model import Wanted, parse_wanted
 from archpin.target.installed import Installed
 from archpin.validate import culprits
-from archpin.validate.bisection import current_at, newest_working
+from archpin.validate.bisection import current_at, newest_working, one_that_cures
 from archpin.validate.run import Result
 
 #: For all culprits together.
@@ -104,17 +104,37 @@ class _Search:
                 yield limit
         running, named = culprits.involved(failure, self._env.present.owner_of)
         frameworks = [name for name in self._versions if rules.is_framework(name)]
-        suspects = [each for each in culprits.in_order(running, named, self._released) if self._older(each)]
-        for name in suspects[:_SUSPECTS]:
+        suspects = culprits.in_order(running, named, self._released)
+        if suspects[0] == running[0] and (later := self._later_dependency(running[0], failure)):
+            suspects, frameworks = list(dict.fromkeys([later, *suspects])), []
+        for name in [each for each in suspects if self._older(each)][:_SUSPECTS]:
             dates = (self._released(each) for each in (*running, *named, *frameworks) if each != name)
             older = self._older(name)
             guess = current_at(list(older.values()), min(filter(None, dates), default=None))
-            if good := newest_working(list(older), guess, partial(self._works, name, failure)):
+            if good := newest_working(list(older), guess, partial(self._works_at, name, failure)):
                 yield Wanted(name, SpecifierSet(f"<={good}"))
 
-    def _works(self, name: str, failure: Result, version: Version) -> bool:
+    def _later_dependency(self, name: str, failure: Result) -> str | None:
+        """A dependency that came out after the package and broke it, with no trace in the traceback."""
+        time, limits = self._released(name), []
+        for need in self._env.present.needs(name) if time else ():
+            date, older = self._released(need.name), self._older(need.name)
+            then = [
+                version
+                for version, each in older.items()
+                if each and time and each <= time and version in need.specifier
+            ]
+            if date and time and date > time and then:
+                limits.append(Wanted(need.name, SpecifierSet(f"=={then[0]}")))
+        found = one_that_cures(limits, lambda some: self._works(name, failure, some))
+        return found.name if found else None
+
+    def _works_at(self, name: str, failure: Result, version: Version) -> bool:
+        return self._works(name, failure, [Wanted(name, SpecifierSet(f"=={version}"))])
+
+    def _works(self, name: str, failure: Result, limits: list[Wanted]) -> bool:
         """Also if the import now gets past this package, and fails in another."""
-        found = self._try([Wanted(name, SpecifierSet(f"=={version}"))], [failure.package])
+        found = self._try(limits, [failure.package])
         if not found or not found[1]:
             return bool(found)
         running, named = culprits.involved(found[1][0], self._env.present.owner_of)

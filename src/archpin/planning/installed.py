@@ -169,7 +169,9 @@ class InstalledPackages:
     def providers(self, name: str) -> list[str]:
         """The installed packages whose libraries it loads, and has no means of its own to find."""
         added = {need.name for need in self.libraries(name) if not need.optional}
-        unstated = (added & self.installed.keys()) - {need.name for need in self.needs(name)}
+        unstated = (added & self.installed.keys()) - {
+            each.name for each in self._stated(self._lines(name), ())
+        }
         return (
             sorted(unstated | self.brought_by(unstated))
             if unstated and not self.finds_libraries(name)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from typing import TypeVar
 
 from packaging.version import Version
+
+T = TypeVar("T")
 
 #: The tries that go to finding any release that works, and to the whole search.
 _FIRST_TRIES, TRIES = 5, 12
@@ -31,6 +34,15 @@ def newest_working(
         middle, tries = (good + bad) // 2, tries + 1
         good, bad = (middle, bad) if works(releases[middle]) else (good, middle)
     return releases[good]
+
+
+def one_that_cures(changes: list[T], cures: Callable[[list[T]], bool]) -> T | None:
+    """If all of these changes together cure a fault, the one that most likely does so alone."""
+    if not (changes and cures(changes)):
+        return None
+    while half := changes[: len(changes) // 2]:
+        changes = half if cures(half) else changes[len(half) :]
+    return changes[0]
 
 
 def current_at(dates: Sequence[datetime | None], time: datetime | None) -> int:
