@@ -6,12 +6,38 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 _ESCAPES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+
+
+def stream(
+    command: Sequence[str], variables: Mapping[str, str], folder: Path, said: Callable[[str], None]
+) -> int:
+    """Gives its exit code, after giving `said` each line. If this process is stopped, so are its compilers."""
+    with subprocess.Popen(
+        command,
+        env=variables,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=True,
+    ) as child:
+        try:
+            for line in child.stdout or ():
+                said(line)
+        except BaseException:
+            # ninja passes on this signal to the compilers, which it starts in groups of their own.
+            os.killpg(child.pid, signal.SIGTERM) if os.name == "posix" else child.kill()
+            raise
+    return child.returncode
 
 
 def run(

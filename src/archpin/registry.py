@@ -50,6 +50,10 @@ def vendor(name: str = "") -> Vendor:
     raise UsageError(f"This archpin does not know GPUs made by {name!r}.", ["Upgrade archpin."])
 
 
+def framework(name: str) -> Framework:
+    return next(each for each in frameworks() if each.name == name)
+
+
 def vendor_titles() -> str:
     return " or ".join(each.title for each in vendors())
 

@@ -10,9 +10,10 @@ import contextlib
 import os
 import re
 import shlex
+import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -51,7 +52,15 @@ class Subprocesses:
         if self._started:
             self._started.close()
 
-    def pip(self, arguments: Sequence[str], doing: str, *, builds: bool, anywhere: bool = False) -> None:
+    def pip(
+        self,
+        arguments: Sequence[str],
+        doing: str,
+        *,
+        builds: bool,
+        anywhere: bool = False,
+        own: Mapping[str, str] | None = None,
+    ) -> None:
         """Run pip for the target interpreter. `anywhere` allows archpin's own if that one cannot run pip."""
         target = self.interpreter
         if target.python.version >= (3, 10):
@@ -64,7 +73,7 @@ class Subprocesses:
             message = f"{target.executable} has no pip, and is too old for archpin's."
             raise UsageError(message, ["Use --installer uv."])
         variables = self._pip_variables() | (self._build_variables(arguments) if builds else {})
-        self._run([*command, *arguments], variables, f"pip failed {doing}.")
+        self._run([*command, *arguments], variables | _unless_set(own), f"pip failed {doing}.")
 
     def uv(
         self,
@@ -75,10 +84,12 @@ class Subprocesses:
         logins: Mapping[str, Login] | None = None,
         cache: bool = True,
         show: bool = False,
+        own: Mapping[str, str] | None = None,
     ) -> None:
-        """`logins` are by host. With `show`, uv draws its own progress on the terminal."""
+        """`own` are variables for the builds, which the user's beat. `logins` are by host. With `show`, uv draws its own progress on the terminal."""
         command = [libraries.uv_program(), "--no-config", *arguments, "--python", self.interpreter.executable]
         variables = self._uv_variables(cache=cache) | (self._build_variables(arguments) if builds else {})
+        variables |= _unless_set(own)
         if builds and variables["PIP_NO_INDEX"] and not variables["UV_OFFLINE"]:
             command.append("--no-index")  # uv has no variable for it.
         failure = f"uv failed {doing}."
@@ -92,6 +103,77 @@ class Subprocesses:
                     Event("note", "uv could not write its files. Trying again without its cache.")
                 )
                 self._run(command, variables | netrc | {"UV_NO_CACHE": "1"}, failure, show, descriptors)
+
+    def install_tools(
+        self, requirements: Iterable[str], folder: Path, without: Iterable[str], *, no_deps: bool = False
+    ) -> None:
+        """Install what a build needs into a folder of its own, leaving out some packages."""
+        never = self.scratch_file(
+            "overrides.txt", "".join(f"{name} ; python_version < '0'\n" for name in without)
+        )
+        lines = self.scratch_file(
+            "tools.txt", "\n".join(each for each in requirements if not each.startswith("-"))
+        )
+        arguments = ["pip", "install", "--target", str(folder), "--override", str(never), "-r", str(lines)]
+        arguments += (f"--constraint={each}" for each in self._build_constraints())
+        self.uv(arguments + ["--no-deps"] * no_deps, "to install what the build needs", builds=True)
+
+    def checkout(self, url: str) -> tuple[Path, str]:
+        """Fetch the revision after the last @ of a git URL, with no history. Gives the folder and the commit."""
+        origin, slash, path = re.split(r"(?<![:/])(/)|(?<=://)(?=/)", url, maxsplit=1)
+        path, _, revision = path.partition("@")
+        folder = self.scratch_file("checkout", "").with_name("tree")
+        self._git(self.client.cache.scratch, "init", "--quiet", str(folder))
+        self._git(folder, "remote", "add", "origin", "--", f"{origin}{slash or ''}{path}")
+        try:
+            self._git(folder, "fetch", "--quiet", "--depth=1", "origin", "--", revision or "HEAD")
+            revision = "FETCH_HEAD"
+        except InstallError:  # A short commit, or a server that gives only whole histories.
+            self._git(
+                folder,
+                "fetch",
+                "--quiet",
+                "--tags",
+                "origin",
+                "+HEAD:refs/heads/HEAD-of-origin",
+                "+refs/heads/*:refs/heads/*",
+                "--update-head-ok",
+            )
+        self._git(
+            folder, "checkout", "--quiet", "--force", "--detach", revision.lstrip("-") or "HEAD-of-origin"
+        )
+        return folder, (folder / ".git/HEAD").read_text().strip()
+
+    def complete_checkout(self, folder: Path) -> None:
+        self._git(folder, "submodule", "update", "--quiet", "--init", "--recursive")
+
+    def _git(self, folder: Path, *arguments: str) -> None:
+        if not shutil.which("git"):
+            raise InstallError("A requirement is in a git repository, and git is not installed.")
+        self._run(
+            ["git", "-C", str(folder), *arguments],
+            {"GIT_TERMINAL_PROMPT": "0"},
+            "git failed to fetch a requirement.",
+        )
+
+    def logged(
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        folder: Path,
+        log: Path,
+        watch: Callable[[str], None],
+    ) -> int:
+        """Run a build, and give its exit code. Each line that it prints goes to `log` and to `watch`."""
+        with log.open("a", encoding="utf-8", buffering=1) as file:
+
+            def said(line: str) -> None:
+                file.write(secrets.redact(line))
+                watch(line)
+
+            return processes.stream(
+                command, {**variables, **self._proxies(), "PYTHONUNBUFFERED": "1"}, folder, said
+            )
 
     def check_build(self, what: str, *, is_folder: bool = False) -> None:
         """Refuse a build that the user's settings forbid, or would make differently."""
@@ -189,9 +271,8 @@ class Subprocesses:
             **{name: value for name, value in certificates.items() if value},
         }
 
-    def _build_variables(self, arguments: Sequence[str]) -> dict[str, str]:
-        """Where a build gets its own requirements."""
-        settings, options = self._settings, self.options
+    def _build_constraints(self) -> list[str]:
+        options = self.options
         constraints = [
             each if urls.is_url(each) else os.path.abspath(each) for each in options.build_constraint
         ]
@@ -199,9 +280,14 @@ class Subprocesses:
             constraints.append(
                 str(self.scratch_file("build.txt", "\n".join(options.build_constraint_dependencies)))
             )
-        constraint = "" if "--no-build-isolation" in arguments else " ".join(constraints)
+        return constraints
+
+    def _build_variables(self, arguments: Sequence[str]) -> dict[str, str]:
+        """Where a build gets its own requirements."""
+        settings = self._settings
+        constraint = "" if "--no-build-isolation" in arguments else " ".join(self._build_constraints())
         indexes = [index.url for index in sorted(settings.indexes, key=lambda index: not index.default)]
-        links = [url for url in settings.find_links if not (path := urls.local_path(url)) or path.exists()]
+        links = [url for url in settings.plain_links if not (path := urls.local_path(url)) or path.exists()]
         variables = {"PIP_BUILD_CONSTRAINT": constraint, "UV_BUILD_CONSTRAINT": constraint}
         if self._needs_relay():
             indexes, links = [self._relay(None).url], []
@@ -277,6 +363,10 @@ class Subprocesses:
             file.write(text.encode())
             file.flush()
             yield {"NETRC": f"/proc/self/fd/{file.fileno()}"}, [file.fileno()]
+
+
+def _unless_set(variables: Mapping[str, str] | None) -> dict[str, str]:
+    return {name: value for name, value in (variables or {}).items() if name not in os.environ}
 
 
 def _switch(on: bool) -> str:

@@ -114,7 +114,12 @@ def save(built, folder="."):
 
 
 def sdist(name, version, requires=()):
-    files = {**source_files(name, version, requires), "PKG-INFO": metadata(name, version)}
+    return packed(
+        name, version, {**source_files(name, version, requires), "PKG-INFO": metadata(name, version)}
+    )
+
+
+def packed(name, version, files):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
         for path, text in files.items():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from archpin import registry
-from archpin.planning import rejections
+from archpin.planning import compiling, rejections
 from archpin.planning.model import Package, Plan
 from archpin.plugins import rules
 from archpin.plugins.packages import rules_for
@@ -46,7 +46,7 @@ def heading(machines: Sequence[object], python: object) -> list[str]:
 def plan(plan: Plan, *, verbose: bool) -> Iterator[str]:
     request = plan.request
     yield from heading(request.machines, request.python)
-    notable = {each.release.name for each in plan.rejected}
+    notable = {*plan.recipes, *(each.release.name for each in plan.rejected)}
     if len(request.requirements) <= _MOST_ROWS:
         notable |= {wanted.name for wanted in request.requirements}
     shown = [
@@ -69,7 +69,9 @@ def plan(plan: Plan, *, verbose: bool) -> Iterator[str]:
 
 def _row(package: Package, plan: Plan) -> list[str]:
     said = []
-    if package.verdict or package.release.build == "cpu":
+    if package.name in plan.recipes:
+        said.append(compiling.summary(package, plan))
+    elif package.verdict or package.release.build == "cpu":
         said.append(package.verdict.reason if package.verdict else "CPU build")
     if package.installed:
         said.append("installed")

@@ -6,13 +6,14 @@ import html
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from archpin import secrets
+from archpin.environment.records import write_metadata
 from archpin.events import Event
 from archpin.index import urls
 from archpin.index.client import Client
@@ -23,7 +24,7 @@ from archpin.outputs.addresses import file_of, requirement_for
 from archpin.outputs.pylock import Located
 from archpin.planning.model import Package
 from archpin.subprocesses import Subprocesses
-from archpin.target.installed import Installed, record_hash
+from archpin.target.installed import Installed
 from archpin.tasks import concurrently
 
 
@@ -39,6 +40,8 @@ class Uv:
     subprocesses: Subprocesses
     #: Whether the installer may draw its own progress on the terminal.
     show: bool = False
+    #: For the builds.
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def install(self, located: Sequence[Located], stage: Path) -> None:
         subprocesses, client = self.subprocesses, self.subprocesses.client
@@ -77,6 +80,7 @@ class Uv:
             logins={host: login for host, login in logins.items() if login},
             cache=not any(secrets.holds_secret(each.url) for each in located),
             show=self.show,
+            own=self.variables,
         )
 
 
@@ -99,6 +103,8 @@ class Pip:
     subprocesses: Subprocesses
     #: The wheels whose names state another version than their metadata. pip takes those only by path.
     misnamed: Collection[str] = ()
+    #: For the builds.
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def install(self, located: Sequence[Located], stage: Path) -> None:
         subprocesses, client = self.subprocesses, self.subprocesses.client
@@ -133,7 +139,9 @@ class Pip:
 
     def _install(self, arguments: list[str], lines: list[str], *, builds: bool) -> None:
         requirements = self.subprocesses.scratch_file("requirements.txt", "\n".join(lines))
-        self.subprocesses.pip([*arguments, "-r", str(requirements)], "to install the plan", builds=builds)
+        self.subprocesses.pip(
+            [*arguments, "-r", str(requirements)], "to install the plan", builds=builds, own=self.variables
+        )
 
 
 def _names(package: Package) -> list[str]:
@@ -158,21 +166,25 @@ def _on_disk(located: Located, client: Client) -> Located:
 
 
 def state_origin(staged: Installed, located: Located) -> None:
-    """Make direct_url.json say where the package is really from, with no secret, and not where archpin put
-    it.
-    """
-    path, origin = staged.info / "direct_url.json", dict(staged.direct_url)
-    if not origin:
-        return
-    link = located.package.link
-    origin["url"] = secrets.write_back(located.url if "archive_info" in origin else origin["url"])
-    if link and origin == staged.direct_url:
-        return
-    record, name = staged.info / "RECORD", f"{staged.info.name}/direct_url.json,"
-    rows = [row for row in record.read_bytes().splitlines(keepends=True) if not row.startswith(name.encode())]
-    path.unlink()
-    if link:
-        path.write_text(json.dumps(origin), "utf-8")
-        rows.insert(0, f"{name}{record_hash(path)},{path.stat().st_size}\n".encode())
-    record.unlink()  # It may be a link into uv's cache.
-    record.write_bytes(b"".join(rows))
+    """Make direct_url.json say where the package is really from, with no secret, and not where archpin put it."""
+    link, origin = located.package.link, dict(staged.direct_url)
+    if origin and link:
+        origin["url"] = secrets.write_back(located.url if "archive_info" in origin else origin["url"])
+    if origin and (not link or origin != staged.direct_url):
+        write_metadata(staged, "direct_url.json", json.dumps(origin) if link else None)
+
+
+def origin_of(located: Located) -> dict[str, Any]:
+    """The direct_url.json (PEP 610) of a package that archpin compiled from a link."""
+    package, url, sha256 = located
+    assert package.link
+    inside = {"subdirectory": part} if (part := package.link.fragment("subdirectory")) else {}
+    if package.link.is_vcs:
+        kind, url, revision = pylock.split_vcs(url)
+        asked = {"requested_revision": revision} if revision else {}
+        about: dict[str, Any] = {"vcs_info": {"vcs": kind, "commit_id": package.commit, **asked}}
+    elif sha256:
+        about = {"archive_info": {"hashes": {"sha256": sha256}}}
+    else:
+        about = {"dir_info": {"editable": package.link.editable}}
+    return {"url": secrets.write_back(url), **about, **inside}

@@ -7,8 +7,6 @@ go when it is uninstalled.
 
 from __future__ import annotations
 
-import csv
-import io
 import os
 import shutil
 import subprocess
@@ -17,10 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from archpin import libraries, limits
+from archpin.environment import records
 from archpin.errors import InstallError
 from archpin.model.linkage import plain_name
 from archpin.plugins.packages import Binary
-from archpin.target.installed import Installed, record_hash
+from archpin.target.installed import Installed
 from archpin.wheels.elf import Elf, Loading
 from archpin.wheels.installed import InstalledContents
 from archpin.wheels.linkage import shared_libraries
@@ -116,24 +115,21 @@ def _searched(path: str, loading: Mapping[str, Loading], site: Path) -> Iterator
 
 def close(package: Installed, found: Iterable[Gap], files: Mapping[str, Path], site: Path) -> None:
     """Change a staged package so that it has none of these gaps once it is in `site`."""
-    root, rows = package.info.parent, {}
+    root, changed = package.info.parent, []
     for gap in found:
         if gap.folder is not None:
             # Reached through a link, a library looks for its own needs beside the link. So all go there.
             for name, target in files.items():
                 if not os.path.lexists(link := root / gap.folder / name):
                     link.symlink_to(_path_to(target, site / gap.folder, site))
-                    rows[os.path.relpath(link, root)] = ("", "")
+                    changed.append(os.path.relpath(link, root))
         elif (path := root / gap.library).stat().st_size <= _LARGEST_PATCHED:
             origin = (site / gap.library).parent
             folders = dict.fromkeys(_path_to(files[name].parent, origin, site) for name in gap.missing)
             _patch(path, [os.path.join("$ORIGIN", each) for each in folders], gap.opened)
-            rows[gap.library] = (record_hash(path), str(path.stat().st_size))
-    if rows:
-        text = io.StringIO()
-        csv.writer(text).writerows((path, *row) for path, row in (package.record | rows).items())
-        (record := package.info / "RECORD").unlink()  # It may be a link into uv's cache.
-        record.write_bytes(text.getvalue().encode("utf-8", "surrogateescape"))
+            changed.append(gap.library)
+    if changed:
+        records.record(package, changed)
 
 
 def _path_to(target: Path, folder: Path, site: Path) -> str:

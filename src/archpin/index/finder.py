@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from archpin import registry
 from archpin.errors import FetchError, UsageError
 from archpin.events import Event
 from archpin.index import dates, urls
@@ -22,11 +23,34 @@ _VARIANT_FOLDER = re.compile(r"cpu|xpu|cu\d+|rocm[\d.]+")
 
 
 def variant_of(file: File) -> str | None:
-    """The build that a file's label names, or failing that its folder on a framework's index."""
+    """The build that a file's label names, or else its page's address, or its folder on a framework's index."""
     if file.version.local or not file.from_framework:
-        return file.version.local
+        return (
+            file.version.local
+            or (
+                file.is_wheel
+                and "-any." not in file.filename
+                and _label_of_page(file.source, file.filename.partition("-")[0])
+            )
+            or None
+        )
     folder = file.url.rsplit("/", 2)[-2]
     return folder if _VARIANT_FOLDER.fullmatch(folder) else None
+
+
+def is_page_for_one_build(file: File) -> bool:
+    return bool(_label_of_page(file.source, ""))
+
+
+@registry.cached
+def _label_of_page(address: str, project: str) -> str | None:
+    """A framework's own wheels may lie beside its extensions."""
+    labels = (
+        each.label_in_address(address)
+        for each in registry.frameworks()
+        if project not in (each.name, *each.companions)
+    )
+    return next(filter(None, labels), None)
 
 
 #: Whether a wheel with these tags is of interest.
@@ -53,6 +77,9 @@ class Finder:
         self._client = client
         self._flat = Once(self._read_flat)
         self._framework_page: Once[_Place, Page | None] = Once(self._read_framework_page)
+        self._filled = Once(self._read_filled)
+        #: Gives the addresses that a template may stand for.
+        self.fill: Callable[[str], Iterable[str]] = lambda template: ()
         #: Why a framework's index could not be read, by the project that was asked for.
         self.outages: dict[str, FetchError] = {}
         #: The projects that have files which are too new for exclude-newer.
@@ -107,7 +134,13 @@ class Finder:
     def _own_files(self, project: str, wanted: TagFilter) -> _Found:
         settings = self.settings
         tied, indexes = bool(settings.only_sources(project)), settings.searched_for(project)
-        links = [] if tied else [self._flat(url).get(project) for url in settings.find_links]
+        links = [] if tied else [self._flat(url).get(project) for url in settings.plain_links]
+        if (
+            settings.templates
+            and not tied
+            and not any(each.name == project for each in registry.frameworks())
+        ):
+            links += (each.get(project) for template in settings.templates for each in self._filled(template))
         files = self._old_enough(project, list(files_of(project, filter(None, links), wanted)), None)
         for index in (each for each in indexes if each.priority == "first" and not tied):
             if isinstance(page := self._page(index, project), Page) and page.entries:
@@ -195,6 +228,24 @@ class Finder:
             raise FetchError(f"Cannot read {urls.public(place.page)}: the server denies that it exists.")
         return page
 
+    def _read_filled(self, template: str) -> list[dict[str, Page]]:
+        """Most of the addresses have no page, which a storage bucket answers with 403."""
+
+        def read(url: str) -> Page | None:
+            try:
+                return self._read_page(url)
+            except StatusError as error:
+                if error.status != 403:
+                    raise
+                return None
+
+        pages = list(filter(None, concurrently(read, dict.fromkeys(self.fill(template)), 16)))
+        if not pages:
+            raise FetchError(
+                f"Cannot read the find-links page {urls.public(template)}: there is none for any build."
+            )
+        return [_by_project(page, page.source) for page in pages]
+
     def _read_flat(self, url: str) -> dict[str, Page]:
         """A find-links page or folder, split by project."""
         name = urls.file_name(url)
@@ -203,8 +254,12 @@ class Finder:
             if urls.local_path(url):
                 return {}  # As in pip: machine-wide settings often name a folder that is not there.
             raise FetchError(f"Cannot read the find-links page {urls.public(url)}: there is no such page.")
-        entries: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        for entry in page.entries:
-            if parts := split_filename(entry["filename"]):
-                entries[parts[0]].append(entry)
-        return {project: Page(page.url, listed, urls.public(url)) for project, listed in entries.items()}
+        return _by_project(page, urls.public(url))
+
+
+def _by_project(page: Page, source: str) -> dict[str, Page]:
+    entries: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for entry in page.entries:
+        if parts := split_filename(entry["filename"]):
+            entries[parts[0]].append(entry)
+    return {project: Page(page.url, listed, source) for project, listed in entries.items()}

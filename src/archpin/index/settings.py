@@ -8,6 +8,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 from urllib.parse import urljoin
 
+from archpin import registry
 from archpin.index.frameworks import FrameworkIndex
 
 
@@ -72,6 +73,16 @@ class IndexSettings:
     exclude_newer: tuple[tuple[str, str], ...] = ()
     frameworks: tuple[FrameworkIndex, ...] = ()
     network: Network = Network()
+
+    @property
+    def templates(self) -> list[str]:
+        """The pages of links whose address depends on a framework's build."""
+        patterns = [each.placeholder for each in registry.frameworks() if each.placeholder]
+        return [url for url in self.find_links if any(each.search(url) for each in patterns)]
+
+    @property
+    def plain_links(self) -> list[str]:
+        return [url for url in self.find_links if url not in self.templates]
 
     def index_of(self, project: str) -> FrameworkIndex | None:
         """The framework's index whose own project this is."""

@@ -62,6 +62,10 @@ class Outcome(NamedTuple):
 
 def preview(session: Session, prepared: Prepared, observer: Observer) -> Outcome:
     _announce(session, prepared.plan, observer)
+    try:
+        staging.compilations(session, prepared.plan, prepared.sources)
+    except InstallError as error:
+        session.note(" ".join([error.message, *error.hints]))
     if undo.is_interrupted(session.targets.interpreter):
         session.note("An interrupted change would be rolled back first, which may alter this plan.")
     return Outcome(prepared.plan, Validation())

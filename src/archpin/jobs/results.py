@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from archpin.index.urls import public
 from archpin.model.numbers import dotted
+from archpin.planning import compiling
 from archpin.secrets import redact
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class PlannedPackage:
     reason: str | None
     cuda: str | None
     targets: list[str]
+    #: Whether it is to be built from source.
+    from_source: bool = False
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,7 @@ class Installation(Resolution, Checkup):
     """The plan, what was done to carry it out, and what validation showed."""
 
 
-def _planned(package: Package) -> PlannedPackage:
+def _planned(package: Package, plan: Plan) -> PlannedPackage:
     file, facts, verdict = package.file, package.facts, package.verdict
     url = file.url if file else package.link and public(package.link.url)
     return PlannedPackage(
@@ -119,9 +122,14 @@ def _planned(package: Package) -> PlannedPackage:
         file.size if file else None,
         package.installed is not None,
         verdict.status.name.lower() if verdict else None,
-        verdict.reason if verdict else None,
+        compiling.summary(package, plan)
+        if package.name in plan.recipes
+        else verdict.reason
+        if verdict
+        else None,
         dotted(facts.runtime) if facts and facts.runtime else None,
         list(map(str, facts.targets)) if facts else [],
+        package.needs_build,
     )
 
 
@@ -129,7 +137,7 @@ def resolution(plan: Plan) -> Resolution:
     return Resolution(
         list(map(str, plan.request.machines)),
         plan.request.python.series,
-        list(map(_planned, plan.packages)),
+        [_planned(package, plan) for package in plan.packages],
         plan.lowest_driver,
         list(map(redact, plan.notes)),
         [

@@ -105,9 +105,10 @@ def validate(session: Session, plan: Plan, sources: Sources) -> Validation:
     env = examine.environment_of(
         interpreter, request, sources, session.flags, plan.by_name if absent else frameworks
     )
+    compiled = {name: env.present.package(name) for name in plan.recipes}
     bystanders = _bystanders(plan, env)
     requested = {plan.stand_ins.get(each.name, each.name) for each in request.requirements}
-    validation = run(session, env, plan.by_name | bystanders, requested, full=False)
+    validation = run(session, env, plan.by_name | compiled | bystanders, requested, full=False)
     # The plan does not answer for what it was not asked to install, or to install whole.
     lenient = {
         *bystanders,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from archpin.index import urls
 from archpin.index.client import Client
+from archpin.index.finder import is_page_for_one_build
 from archpin.index.pages import File
 from archpin.outputs.pylock import Located, place, split_vcs
 from archpin.planning.model import Package
@@ -39,10 +40,16 @@ def file_of(package: Package) -> File | None:
 
 
 def needs_own_url(package: Package) -> bool:
-    """A wheel on a framework's index with no label cannot be told from PyPI's by its version."""
-    return bool(
-        package.file and package.file.from_framework and not package.version.local and package.release.build
-    )
+    """A wheel whose build shows only in its address cannot be told from others by its version.
+
+    And pip refuses a listed wheel that was renamed after its build, as those that name a C++ ABI are.
+    """
+    file, build = package.file, package.release.properties
+    if not (file and file.is_wheel):
+        return False
+    if package.version.local:
+        return bool(build.series) and build.cxx11_abi is not None
+    return bool(package.release.build and (file.from_framework or build.series))
 
 
 def requirement_for(located: Located, base: Path | None = None) -> str:
@@ -62,6 +69,12 @@ def requirement_for(located: Located, base: Path | None = None) -> str:
 
 
 def framework_pages(packages: Iterable[Package]) -> list[str]:
-    """The pages to give as --find-links. Each lists one project, so it can shadow no other."""
-    files = (package.file for package in packages if package.file and not needs_own_url(package))
-    return sorted({file.source for file in files if file.from_framework})
+    """The pages to give as --find-links. Each lists one project or one build's extensions, so it can shadow nothing."""
+    listed = (each for each in packages if each.file and not each.link and not needs_own_url(each))
+    pages = {
+        each.file.source
+        for each in listed
+        if each.file
+        and (each.file.from_framework or (each.build.series and is_page_for_one_build(each.file)))
+    }
+    return sorted(pages)

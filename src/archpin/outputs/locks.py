@@ -83,7 +83,7 @@ def _index_lines(plan: Plan, base: Path, settings: IndexSettings) -> list[str]:
         *(["--no-index"] if settings.no_index else []),
         *([f"--index-url {urls.public(main)}"] if main else []),
         *(f"--extra-index-url {url}" for url in dict.fromkeys(extra)),
-        *(f"--find-links {link}" for link in (*links, *framework_pages(plan.packages))),
+        *(f"--find-links {link}" for link in dict.fromkeys([*links, *framework_pages(plan.packages)])),
     ]
 
 

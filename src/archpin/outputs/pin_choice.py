@@ -58,7 +58,7 @@ def pins_for(
 
 def needs_pin(package: Package) -> bool:
     """What comes from a framework's index does too, since the line for that index is switched off."""
-    return package.is_gpu or bool(package.file and package.file.from_framework)
+    return package.is_gpu or bool(package.build.series) or bool(package.file and package.file.from_framework)
 
 
 def _pin(package: Package, metadata: Metadata | None, sha256: str | None, settings: IndexSettings) -> Pin:
@@ -77,7 +77,7 @@ def _pin(package: Package, metadata: Metadata | None, sha256: str | None, settin
         or (rules_for(name).planned_through(name) != name and bool(package.majors)),
     )
     if not (file and file.from_framework):
-        return pin
+        return pin._replace(url=file.url) if file and needs_own_url(package) else pin
     sources = (each.source_for(file, name, package.release.build) for each in settings.frameworks)
     address, title = next(filter(None, sources))
     flat = address == file.source

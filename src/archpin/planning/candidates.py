@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -14,11 +14,11 @@ from packaging.version import Version
 from archpin.index import urls
 from archpin.index.finder import variant_of
 from archpin.index.pages import File
-from archpin.model.verdicts import Reason, Status
 from archpin.planning.filters import Exclusion, exclusion
 from archpin.planning.judging import Judge, Outcome, release_of
 from archpin.planning.listings import Listing, public
 from archpin.planning.model import Package, Rejection, Request
+from archpin.planning.sieve import Sieve, has_prebuilt, is_prebuilt
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.plugins.packages import Context, Release, rules_for
@@ -27,11 +27,9 @@ from archpin.resolver.model import Need, is_exact
 from archpin.secrets import write_back
 from archpin.target.installed import Installed
 from archpin.tasks import Once
-from archpin.wheels.reader import is_native
 
 #: After a build fails, or so many releases have not done, this many of the next are read at once.
 _PATIENCE, _LOOKAHEAD = 2, 6
-_UNCHECKED = "it shows no device code, so it cannot stand in for a GPU build"
 
 
 def allows(need: Need, package: Package) -> bool:
@@ -66,30 +64,6 @@ def _is_from(installed: Installed, link: Link) -> bool:
     return address == installed.direct_url.get("url")
 
 
-class _EarlierBuilds:
-    """What a project's better builds have shown: whether it is one that needs device code."""
-
-    def __init__(self, has_device_code: Callable[[File], bool]) -> None:
-        self._has_device_code = has_device_code
-        self._refused = False
-        self._unread: File | None = None
-        #: Whether one of them runs, and is tied to a runtime.
-        self.has_runtime = False
-        self.reason = "it does not go with the other packages"
-
-    def add(self, rejection: Rejection, file: File) -> None:
-        self.reason = rejection.reason
-        if rejection.code is Reason.FRAMEWORK:
-            self._unread = self._unread or file
-        else:
-            self._refused = True
-
-    @property
-    def ruled_out(self) -> bool:
-        """Of the wheels that were skipped for their framework's sake, the newest speaks for all."""
-        return self._refused or (self._unread is not None and self._has_device_code(self._unread))
-
-
 class Candidates:
     """Lists a package's files, puts them in order, and has each judged when its turn comes."""
 
@@ -101,7 +75,7 @@ class Candidates:
         self._judge = Judge(sources, request, context, lambda need: self.outcomes(need.name, [need]))
         #: The releases that were passed because none of their files is let in.
         self.excluded: dict[Release, Exclusion | None] = {}
-        self._fallbacks: dict[File | None, Package] = {}
+        self._copies: dict[object, Package] = {}
         self._as_incidental: Once[Package, Package] = Once(lambda each: replace(each, incidental=True))
         self._typed_prereleases = {each.name for each in request.typed if each.specifier.prereleases}
 
@@ -180,50 +154,32 @@ class Candidates:
             yield from present
 
     def _listed(self, name: str, needs: Sequence[Need]) -> Iterator[Outcome]:
-        """Within a version, native code comes before JIT. Nothing that cannot be checked stands in for a
-        build that a GPU ruled out, or that is tied to a runtime: not an sdist, a placeholder or an old CPU
-        release. The last resort is a pure-Python wheel that was released beside such a build.
-        """
-        groups, own = self._files(name, needs), rules_for(name)
-        earlier = _EarlierBuilds(partial(self._judge.has_device_code, name))
-        unknown: list[Package] = []
-        pure: list[Package] = []
+        """Within a version, native code comes before JIT. The last resorts come after every version."""
+        groups = self._files(name, needs)
+        sieve = Sieve(name, partial(self._judge.has_device_code, name))
         for passed in itertools.count():
             if (files := next(groups, None)) is None:
                 break
             if passed >= _PATIENCE:
                 groups = self._look_ahead(name, [], groups)
-            jit: list[Package] = []
             for position, file in enumerate(files):
-                if not file.is_wheel and earlier.ruled_out:
-                    yield Rejection(release_of(name, file), "unchecked", _UNCHECKED)
+                if refusal := sieve.refusal(file):
+                    yield refusal
                     continue
                 for outcome in self._judge.file((name, file)):
-                    if isinstance(outcome, Rejection):
-                        if outcome.is_for_gpu:
-                            earlier.add(outcome, file)
-                            groups = self._look_ahead(name, files[position + 1 :], groups)
-                        yield outcome
-                    elif outcome.verdict is None:
-                        if own.accepts_cpu_build(name) or not (earlier.has_runtime or earlier.ruled_out):
-                            yield outcome
-                        elif not is_native(file) and any(map(is_native, files[:position])):
-                            pure.append(replace(outcome, fallback=earlier.reason))
-                        else:
-                            yield Rejection(outcome.release, "unchecked", _UNCHECKED)
-                    elif outcome.verdict.status is Status.RUNS:
-                        earlier.has_runtime |= bool(outcome.majors and not rules.is_gpu_name(name))
-                        yield outcome
-                    elif outcome.verdict.status is Status.UNKNOWN and (
-                        own.must_show_code(name) or earlier.ruled_out
-                    ):
-                        unknown.append(outcome)
-                    else:
-                        jit.append(outcome)
-            yield from jit
-        for package in unknown:
-            yield Rejection(package.release, "unchecked", _UNCHECKED) if earlier.ruled_out else package
-        yield from (self._fallbacks.setdefault(each.file, each) for each in pure)
+                    if isinstance(outcome, Rejection) and outcome.is_for_gpu:
+                        groups = self._look_ahead(name, files[position + 1 :], groups)
+                    yield from map(self._same, sieve.sift(outcome, file, files[:position]))
+            yield from sieve.end_of_version()
+        yield from map(self._same, sieve.last_resorts())
+
+    def _same(self, outcome: Outcome) -> Outcome:
+        """The resolver knows a candidate by its identity, so each copy that the sieve makes is made once."""
+        if isinstance(outcome, Package) and (outcome.fallback or outcome.successor):
+            return self._copies.setdefault(
+                (outcome.file, outcome.release, outcome.successor and outcome.successor.file), outcome
+            )
+        return outcome
 
     def _look_ahead(self, name: str, rest: list[File], groups: Iterator[list[File]]) -> Iterator[list[File]]:
         groups, ahead = itertools.tee(groups)
@@ -291,6 +247,8 @@ class Candidates:
         self, name: str, listing: Mapping[Version, list[File]], kept: Version | None
     ) -> list[Version]:
         versions = list(listing)
+        if not self._request.plain and has_prebuilt(name, listing):
+            versions.sort(key=lambda version: not any(is_prebuilt(name, file) for file in listing[version]))
         if self._request.files.prefer_binary:
             versions.sort(key=lambda version: not any(file.is_wheel for file in listing[version]))
         if (near := self._near.get(name)) is not None:
@@ -314,14 +272,15 @@ class Candidates:
 
         ordered = sorted(files, key=fit)
         # As in pip, a release is built from source only if it has no wheel.
+        wheels = [file for file in ordered if file.is_wheel]
         by_label = sorted(
-            [file for file in ordered if file.is_wheel] or ordered[:1],
+            wheels or ordered[:1],
             key=lambda file: file.version,
             reverse=True,
         )
         if self._request.plain:
             return by_label
-        return sorted(
+        by_build = sorted(
             by_label,
             key=lambda file: (
                 file.version != kept,
@@ -329,6 +288,9 @@ class Candidates:
                 file.from_framework,
             ),
         )
+        # Or if each is for one framework release, which may not be the plan's.
+        is_open = wheels and all(is_prebuilt(name, file) for file in wheels)
+        return [*by_build, *(ordered[len(wheels) :][:1] if is_open else ())]
 
 
 def _may_concern(need: Need, rejection: Rejection) -> bool:

@@ -20,12 +20,14 @@ from archpin.planning.notes import corrections
 from archpin.planning.planner import failure, finish
 from archpin.planning.refining import best_plan
 from archpin.planning.removals import removals
+from archpin.planning.sieve import has_prebuilt
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.plugins.packages import framework_of, rules_for
 from archpin.requirements.model import Wanted
 from archpin.resolver.model import Need
 from archpin.target.installed import Installed
+from archpin.tasks import concurrently
 
 _PASSES = 6
 _ROUNDS = 4000
@@ -76,17 +78,27 @@ def solve_in_place(request: Request, sources: Sources) -> Plan:
     return _accommodate(best_plan(request, sources, _ROUNDS), present, sources)
 
 
-def _frameworks_to_keep(request: Request) -> list[Wanted]:
-    """A companion for the framework that is there, rather than a new framework for the newest companion."""
-    names = (each.name for each in request.requirements if not rules.is_framework(each.name))
-    owners = (each for each in map(framework_of, names) if each and each.lends_runtime)
+def _frameworks_to_keep(request: Request, sources: Sources) -> list[Wanted]:
+    """A companion or a prebuilt extension for the framework that is there, and not a new framework for it."""
+    others = [each for each in request.requirements if not rules.is_framework(each.name)]
+    owners = [
+        each for each in (framework_of(wanted.name) for wanted in others) if each and each.lends_runtime
+    ]
+    lenders = [
+        each for each in registry.frameworks() if each.lends_runtime and each.name in request.installed
+    ]
+    missing = (
+        each.name for each in others if lenders and not each.link and each.name not in request.installed
+    )
+    if any(concurrently(lambda name: has_prebuilt(name, sources.listings.of(name, request.python)), missing)):
+        owners += lenders
     there = dict.fromkeys(each.name for each in owners if each.name in request.installed)
     versions = [Wanted(name, SpecifierSet(f"=={request.installed[name].version.public}")) for name in there]
     return [] if request.upgrade or request.locked else versions
 
 
 def _first(request: Request, sources: Sources, advice: Callable[[Installed], str]) -> Plan:
-    if same := _frameworks_to_keep(request):
+    if same := _frameworks_to_keep(request, sources):
         with contextlib.suppress(NoPlanError):
             limited = replace(request, constraints=(*request.constraints, *same)).with_leeway(relax=False)
             return replace(best_plan(limited, sources), request=request)
@@ -135,7 +147,8 @@ def _accommodate(plan: Plan, present: InstalledPackages, sources: Sources) -> Pl
         if not fresh:
             break
         for name, need in sorted(fresh, key=lambda each: each[0]):
-            if need is None or need.condition or present.package(name).majors or rules.is_gpu_name(name):
+            is_compiled = present.package(name).majors or present.installed[name].built_against
+            if need is None or need.condition or is_compiled or rules.is_gpu_name(name):
                 movers[name] = None
             else:
                 limits.setdefault(name, []).append(need)

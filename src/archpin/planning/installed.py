@@ -18,15 +18,12 @@ from archpin.plugins import rules
 from archpin.plugins.packages import Context, rules_for
 from archpin.requirements.model import Wanted
 from archpin.resolver.model import Need
-from archpin.target.installed import Installed
+from archpin.target.installed import BUILD_RECORD, Installed
 from archpin.target.python import Python
 from archpin.tasks import Once
+from archpin.wheels.recipes import name_in
 
 _EXTRA_MARKER = re.compile(r";.*\bextra\b")
-
-
-def _name_in(requirement: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])
 
 
 def rival_editions(installed: Mapping[str, Installed]) -> list[list[str]]:
@@ -72,7 +69,10 @@ class InstalledPackages:
         if rules_for(name).build_is_extra(name) or not rules.reads(release, self._context):
             return package
         if not (
-            self._every_library or rules.is_gpu_name(name) or self._sources.reader.metadata(package).gpu_hint
+            self._every_library
+            or (self.installed[name].info / BUILD_RECORD).exists()
+            or rules.is_gpu_name(name)
+            or self._sources.reader.metadata(package).gpu_hint
         ):
             return package
         facts = self._sources.reader.facts(package, self._context.vendor)
@@ -119,14 +119,14 @@ class InstalledPackages:
         optional = [line for line in lines if _EXTRA_MARKER.search(line)]
         stated = self._stated(lines, self._asked_extras[name] if optional else ())
         stated += self._present_extras(
-            name, [line for line in optional if rules_for(_name_in(line)).is_vendor_library(_name_in(line))]
+            name, [line for line in optional if rules_for(name_in(line)).is_vendor_library(name_in(line))]
         )
         return [Need(*each) for each in dict.fromkeys((wanted.name, wanted.specifier) for wanted in stated)]
 
     def may_need(self, name: str, among: set[str]) -> set[str]:
         """Those of `among` that it requires, or that an extra of it may have brought."""
         optional = [line for line in self._lines(name) if _EXTRA_MARKER.search(line)]
-        named = map(_name_in, optional)
+        named = map(name_in, optional)
         by_extras = self._present_extras(name, optional if among.intersection(named) else [])
         loaded = (need.name for need in self.libraries(name) if not need.optional)
         return among & {

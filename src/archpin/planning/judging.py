@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from packaging.version import Version
+
 from archpin.index import urls
 from archpin.index.finder import variant_of
 from archpin.index.pages import File, parse_version
+from archpin.model.facts import Facts
 from archpin.model.numbers import dotted
 from archpin.model.verdicts import Reason, Status, Verdict
 from archpin.planning.model import Package, Rejection, Request
@@ -22,6 +25,7 @@ from archpin.tasks import Once
 from archpin.wheels import observations
 from archpin.wheels.metadata import Metadata
 from archpin.wheels.reader import is_native
+from archpin.wheels.recipes import row_for
 
 Outcome = Package | Rejection
 
@@ -73,6 +77,13 @@ class Judge:
             return [rejection]
         if rejection := self._executable_stack(package):
             return [rejection]
+        if (
+            package.needs_build
+            and context.devices
+            and not context.plain
+            and "libraries" in row_for(release.name)
+        ):
+            return self._for_each_runtime(package)
         own = rules_for(release.name)
         facts = None
         if rules.reads(release, context) and not _is_sdist(package):
@@ -92,6 +103,21 @@ class Judge:
                 self._refusal(built, verdict) or replace(package, release=built, facts=facts, verdict=verdict)
             )
         return outcomes or [Rejection(release, "gpu", f"it has no {context.vendor.runtime_title} extra")]
+
+    def _for_each_runtime(self, package: Package) -> list[Outcome]:
+        """A project that is compiled for a runtime and no framework can be compiled for any major that runs."""
+        vendor, outcomes = self._context.vendor, []
+        for major in vendor.majors():
+            release, facts = (
+                package.release._replace(build=vendor.label_for(major)),
+                Facts(runtime=(major,), linked=True),
+            )
+            verdict = rules.judge(release, facts, self._context)
+            outcomes.append(
+                self._refusal(release, verdict)
+                or replace(package, release=release, facts=facts, verdict=verdict)
+            )
+        return sorted(outcomes, key=lambda each: isinstance(each, Rejection))
 
     def _executable_stack(self, package: Package) -> Rejection | None:
         """Looked for only in GPU packages: their libraries often hold assembly that asks for one."""
@@ -144,7 +170,7 @@ class Judge:
         if not python.accepts(metadata.requires_python):
             return Rejection(release, "python", f"it requires Python {metadata.requires_python}")
         stated = parse_version(metadata.version)
-        if stated is None or stated.public != release.version.public:
+        if stated is None or not _is_same_release(stated, release):
             return Rejection(release, "other", f"its metadata says that it is version {metadata.version}")
         if "musllinux" in python.platform and _is_published_for_glibc(package):
             return Rejection(release, "other", "it is built for glibc, not musl")
@@ -154,6 +180,13 @@ class Judge:
         if verdict is None or verdict.status is not Status.CANNOT or release.name in self._context.accepted:
             return None
         return Rejection(release, "gpu", verdict.reason, verdict.evidence, code=verdict.code)
+
+
+def _is_same_release(stated: Version, release: Release) -> bool:
+    """Prebuilt extensions are renamed after their build, and some lose their ".post1" in that."""
+    if release.properties.series:
+        return stated.base_version == release.version.base_version
+    return stated.public == release.version.public
 
 
 def _is_published_for_glibc(package: Package) -> bool:

@@ -15,6 +15,7 @@ from archpin import registry
 from archpin.model.facts import Facts
 from archpin.model.linkage import Linkage, symbol_hash
 from archpin.model.numbers import dotted
+from archpin.planning import compiling
 from archpin.planning.model import Package
 from archpin.planning.sources import Sources
 from archpin.planning.stated import extras_of, framework_need
@@ -48,6 +49,13 @@ def has_linkage(package: Package, framework: Need | None) -> bool:
     return bool(own.framework or (facts and (facts.survey.samples or facts.uses_gpu)))
 
 
+def _built_against(package: Package) -> Iterator[Need]:
+    """Symbols may resolve in another release whose objects are laid out differently."""
+    for name, version in package.installed.built_against.items() if package.installed else ():
+        series = SpecifierSet(f"=={'.'.join(version.split('.')[:2])}.*")
+        yield Need(name, series, why=f"it was compiled against {name} {version}")
+
+
 class Loading:
     """Reads each package's libraries when its turn comes, and turns what they show into needs."""
 
@@ -73,11 +81,21 @@ class Loading:
         if (
             context.plain
             or package.incidental
-            or package.name in context.accepted
+            or (package.name in context.accepted and not package.needs_build)
             or not rules.stands_alone(package.name)
         ):
             return Inferred()
+        if recipe := self._reader.recipe(package):
+            found = (
+                compiling.needs(package, recipe, self._python, context),
+                (),
+                compiling.libraries(package, recipe, context),
+            )
+            return Inferred(*(tuple(replace(need, inferred=True) for need in each) for each in found))
+        if package.needs_build and context.no_deps:
+            return Inferred()
         floors, ceilings = self._limits_in_extras(package)
+        floors += _built_against(package)
         binary = self.binary(package)
         compiled = [
             *self._symbols(binary),
@@ -110,6 +128,11 @@ class Loading:
                 listed = floors if clause.operator in (">=", ">") else ceilings
                 listed.append(Need(name, SpecifierSet(str(clause)), optional=True, why=why))
         return floors, ceilings
+
+    def symbol_needs(self, package: Package) -> list[Need]:
+        """Read whatever it states or pins."""
+        linkage = self._reader.observe(package, observations.LINKAGE)
+        return list(self._symbols(Binary(package.release, Facts(), linkage, {}, linkage.is_extension)))
 
     def _symbols(self, binary: Binary) -> Iterator[Need]:
         """Symbols that are missing rule a framework out. Those that resolve prove nothing."""

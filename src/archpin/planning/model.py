@@ -22,6 +22,7 @@ from archpin.resolver.model import Need
 from archpin.settings.options import applies_to
 from archpin.target.installed import Installed
 from archpin.target.python import Python
+from archpin.wheels.recipes import Recipe
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,8 @@ class Package:
     fallback: str = ""
     #: Whether it is a framework that nothing in the plan computes with, so that it has no GPU libraries.
     incidental: bool = False
+    #: For an sdist, that of a newer release, which was tried first.
+    successor: Package | None = None
 
     @classmethod
     def on_disk(cls, installed: Installed) -> Package:
@@ -211,6 +214,8 @@ class Plan:
     remove: tuple[str, ...] = ()
     #: What each package would like to have, and works without.
     preferences: Mapping[str, tuple[Need, ...]] = field(default_factory=dict)
+    #: For each package that archpin is to compile itself, how.
+    recipes: Mapping[str, Recipe] = field(default_factory=dict)
     #: For each package that was left out, the twin that takes its place.
     stand_ins: Mapping[str, str] = field(default_factory=dict)
 

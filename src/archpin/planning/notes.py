@@ -35,7 +35,7 @@ def notes_on(plan: Plan, context: Context) -> Iterator[str]:
     releases = {package.name: package.release for package in plan.packages}
     for package in plan.packages:
         yield from rules_for(package.name).notes(package.release, releases, context)
-        yield from _doubts(package, context)
+        yield from _doubts(package, context) if package.name not in plan.recipes else ()
     yield from context.vendor.plan_notes(plan, context)
 
 
@@ -49,6 +49,10 @@ def beyond_files(plan: Plan) -> Plan:
         notes.append(
             f"{' and '.join(users)} may not find the libraries that were added for the GPU. `archpin install` "
             "links them. After another installer, run `archpin check --fix`, or put their folders on LD_LIBRARY_PATH."
+        )
+    if plan.recipes:
+        notes.append(
+            f"Only `archpin install` compiles {' and '.join(plan.recipes)} against the planned packages and for these GPUs."
         )
     return replace(plan, notes=(*plan.notes, *notes))
 

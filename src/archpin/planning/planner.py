@@ -8,7 +8,7 @@ from dataclasses import replace
 from archpin import registry
 from archpin.errors import FetchError, NothingFitsError, UsageError
 from archpin.model.verdicts import Status
-from archpin.planning import rejections
+from archpin.planning import compiling, rejections
 from archpin.planning.attempts import NoPlanError, context_for
 from archpin.planning.explain import explain
 from archpin.planning.model import Plan, Request
@@ -43,9 +43,14 @@ def finish(plan: Plan, sources: Sources) -> Plan:
     _check_hashes(plan, sources)
     _check_lock(plan)
     settings = sources.finder.settings
-    plan = replace(plan, rejected=tuple(rejections.relevant(plan)))
+    recipes = {each.name: recipe for each in plan.changes if (recipe := sources.reader.recipe(each))}
+    plan = replace(plan, rejected=tuple(rejections.relevant(plan)), recipes=recipes)
     missed = tuple({error.message: error for error in _missed(plan, sources)}.values())
-    notes = [*plan.notes, *notes_on(plan, context_for(plan.request, settings.frameworks))]
+    notes = [
+        *plan.notes,
+        *compiling.notes(plan),
+        *notes_on(plan, context_for(plan.request, settings.frameworks)),
+    ]
     notes += [f"{error.message} A newer or better build may be there." for error in missed]
     notes += [
         (

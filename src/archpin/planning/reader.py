@@ -21,12 +21,14 @@ from archpin.requirements.model import Link, Wanted, from_standard
 from archpin.target.installed import Installed, Record
 from archpin.target.python import Python
 from archpin.tasks import Once
-from archpin.wheels.builds import Builder, Described
+from archpin.wheels.builds import Builder, Described, Fetched
 from archpin.wheels.catalog import Catalog
 from archpin.wheels.installed import InstalledReader
 from archpin.wheels.metadata import Metadata
 from archpin.wheels.observations import Observation
 from archpin.wheels.reader import WheelReader, is_native
+from archpin.wheels.recipes import Recipe, recipe_for
+from archpin.wheels.source import Source
 
 T = TypeVar("T")
 
@@ -105,7 +107,21 @@ class PackageReader:
         )
 
     def _described(self, link: Link) -> Described:
-        return self._builder.source(self.locked_commits.get(link, link))
+        return self._builder.described(self.locked_commits.get(link, link))
+
+    def fetched(self, link: Link) -> Fetched:
+        return self._builder.fetched(self.locked_commits.get(link, link))
+
+    def source(self, package: Package) -> Source:
+        """Of a package that needs a build."""
+        if package.link:
+            return self.fetched(package.link).source
+        assert package.file
+        return self._builder.source(package.file)
+
+    def recipe(self, package: Package) -> Recipe | None:
+        """None unless archpin is to compile it itself."""
+        return recipe_for(package.name, self.source(package)) if package.needs_build else None
 
     def _linked(self, link: Link) -> Package:
         parts = (

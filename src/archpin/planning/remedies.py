@@ -14,7 +14,7 @@ from archpin.planning.model import Plan, Request
 from archpin.planning.repository import RUNTIME
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
-from archpin.plugins.packages import without_label
+from archpin.plugins.packages import rules_for, without_label
 from archpin.target.python import Python
 
 _ROUNDS = 1500
@@ -55,6 +55,19 @@ def remedies(failed: NoPlanError, request: Request, sources: Sources) -> Iterato
     for name in [name for name in refused if not rules.is_gpu_name(name)][:2]:
         if attempt(request.with_leeway(accepted=request.leeway.accepted | {name})):
             yield f"--accept {name}, which takes it although its GPU code will not run"
+    for name in [
+        name
+        for name in refused
+        if not (request.locked or rules_for(name).framework or rules.is_brought_along(name))
+    ][:2]:
+        files = replace(
+            request.files,
+            no_binary=request.files.no_binary | {name},
+            only_binary=request.files.only_binary - {name},
+        )
+        plan = attempt(replace(request, files=files))
+        if plan and name in plan.by_name and sources.reader.recipe(plan.by_name[name]):
+            yield f"--no-binary {name}, which compiles {plan.by_name[name]} for this GPU"
     for name in inferring[:2]:
         if attempt(request.with_leeway(accepted=request.leeway.accepted | {name})):
             yield f"--accept {name}, which takes it although it may not load"

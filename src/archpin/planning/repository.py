@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from archpin import registry
+from archpin.planning import compiling
 from archpin.planning.candidates import Candidates, allows, is_in_use
 from archpin.planning.loading import Inferred, Loading
 from archpin.planning.model import Package, Rejection, Request
@@ -141,7 +142,9 @@ class IndexRepository:
 
     def _implied_needs(self, package: Package) -> list[Need]:
         request = self._request
-        added = () if request.verbatim else rules.needs(package.release, self._context)
+        added = () if request.verbatim else tuple(rules.needs(package.release, self._context))
+        if not (request.verbatim or request.plain or package.name in request.leeway.accepted):
+            added = (*added, *compiling.inherited_needs(package, self._sources.reader))
         needs = [need for need in added if need.name not in request.excluded]
         if request.devices and (majors := package.majors) and package.name not in request.leeway.accepted:
             between = (f"!={major}" for major in range(min(majors), max(majors)) if major not in majors)
@@ -159,13 +162,15 @@ class IndexRepository:
         return self._inferred(package).preferred
 
     def _inferred(self, package: Package) -> Inferred:
-        is_skipped = self._request.verbatim or (self._request.no_deps and package.needs_build)
-        return Inferred() if is_skipped else self._loading.inferred(package)
+        return Inferred() if self._request.verbatim else self._loading.inferred(package)
 
     def _loading_needs(self, package: Package) -> list[Need]:
         request = self._request
         required, preferred, libraries = self._inferred(package)
         needs = [*required]
+        if package.build.series:  # Prebuilt extensions often state no requirement on their framework.
+            lenders = (Need(each.name) for each in registry.frameworks() if each.lends_runtime)
+            needs += filter(self._is_offered, lenders)
         if package.name in request.insisted:
             needs += preferred
             is_compiled = package.installed or (package.file and is_native(package.file))
@@ -183,13 +188,17 @@ class IndexRepository:
                 need = replace(need, optional=True)
             needs.append(need)
         return [
-            replace(need, optional=True) if is_closed else need
+            replace(need, optional=True) if is_closed and not self._is_build_tool(need, package) else need
             for need in needs
             if need.name not in request.excluded and (need.condition or need.name not in self._overrides)
         ]
 
+    def _is_build_tool(self, need: Need, package: Package) -> bool:
+        """Even with --no-deps, an installed framework that a package is compiled against is part of the plan."""
+        return package.needs_build and rules.is_framework(need.name) and need.name in self._request.installed
+
     def _is_offered(self, need: Need) -> bool:
-        """Whether the user's indexes have this library for this system at all."""
+        """Whether the user's indexes have this package for this system at all."""
         request = self._request
         if need.name in request.installed:
             return True

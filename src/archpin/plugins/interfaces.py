@@ -85,6 +85,25 @@ class Generation(NamedTuple):
     embedded: bool = False
 
 
+class Toolchain(ABC):
+    """A compiler for a vendor's GPUs. `str` names it."""
+
+    #: The version of the runtime that it is of.
+    runtime: Number
+    #: The packages that must be installed into `home` before it can be used.
+    to_fetch: Sequence[str] = ()
+    home: Path
+
+    @abstractmethod
+    def assemble(
+        self, folder: Path, sites: Sequence[Path], settings: Iterable[str], log: Path
+    ) -> dict[str, str]:
+        """Lay it out in `folder` with what it lacks from the wheels in `sites`. Gives the variables that select it.
+
+        `settings` are the user's config settings. Its commands go to `log`.
+        """
+
+
 class Vendor(Plugin, ABC):
     """A maker of GPUs: how they are found and named, and which device code runs on them."""
 
@@ -97,6 +116,8 @@ class Vendor(Plugin, ABC):
     survey_version: ClassVar[int] = 1
     #: The ELF section that holds device code.
     code_section: ClassVar[bytes] = b""
+    #: The ending of the source files for its GPUs, without the dot.
+    source_language: ClassVar[str] = ""
     #: A command whose saved output `machines_in` reads.
     listing_command: ClassVar[str] = ""
     #: The columns of `archpin matrix`, each with a GPU that stands for it.
@@ -183,6 +204,26 @@ class Vendor(Plugin, ABC):
         """Needs on the packages with the libraries that it loads. `requires` are its stated requirements."""
         return ()
 
+    def libraries_named(self, names: Iterable[str], major: int) -> Iterable[Need]:
+        """Needs on the packages with these libraries, for one runtime major."""
+        return ()
+
+    def label_for(self, major: int) -> str:
+        """The label of a build for a runtime major."""
+        return f"{self.runtime}{major}"
+
+    def build_variables(
+        self, own: Mapping[str, str], gpus: Sequence[Gpu], runtime: Number, jobs: int
+    ) -> dict[str, str]:
+        """The variables that make a build compile for these GPUs. `own` are a project's, from indexes/builds.toml."""
+        return {}
+
+    def toolchain(
+        self, runtime: Number, gpus: Sequence[Gpu], environ: Mapping[str, str], folder: Path
+    ) -> Toolchain | None:
+        """`folder` is for toolchains that are fetched. Raises `InstallError` if there is none."""
+        return None
+
     def library_file(self, need: Need) -> str | None:
         """The start of the name of the file that such a need is for. None if a package can do without it."""
         return None
@@ -209,6 +250,23 @@ class Framework(Plugin):
     lends_runtime: ClassVar[bool] = False
     #: The start of the symbols that compiled extensions take from it.
     symbols: ClassVar[re.Pattern[bytes] | None] = None
+
+    #: A folder that, on a setup.py's path, makes it seem to be installed.
+    stand_in: ClassVar[Path]
+    #: What stands for its version and its build in the address of a page of extensions.
+    placeholder: ClassVar[re.Pattern[str] | None] = None
+
+    def pages_for(self, template: str, release: Release) -> Iterable[str]:
+        """The addresses that such a template may stand for, with one of its builds."""
+        return ()
+
+    def label_in_address(self, address: str) -> str | None:
+        """The label of the extensions on a page, if its address says."""
+        return None
+
+    def build_limits(self, standard: int) -> Iterable[Need]:
+        """What an extension that hard-codes this C++ standard can be compiled against. 0 is for none."""
+        return ()
 
     def exports_from(self, library: str) -> bool:
         """Whether the library of this file name is one of its own, and so may define such symbols."""

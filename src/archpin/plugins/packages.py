@@ -161,6 +161,8 @@ class PackageRules:
         """None if it has nothing to do with the GPU. First asked without `facts`, to save a read."""
         if release.properties.runtime not in ("", "cpu", context.vendor.runtime):
             return Verdict(Status.CANNOT, f"it is not a {context.vendor.runtime_title} build")
+        if release.properties.series and release.properties.runtime == "cpu":
+            return CPU_BUILD
         # Only under the project's plain name: a "-cpu" edition is what it says.
         if facts and facts.survey.has_gpu_builds and release.name.replace("-", "_") in facts.survey.folders:
             return CPU_BUILD

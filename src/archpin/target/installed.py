@@ -25,6 +25,8 @@ from archpin.target.interpreter import Interpreter
 #: For each file, its hash and size.
 Record = dict[str, tuple[str, str]]
 
+#: In the dist-info folder of a package that archpin compiled.
+BUILD_RECORD = "archpin-build.json"
 _INFO = re.compile(r"(.+?)(?:-(\d[^-]*)(?:-py.*)?)?\.(?:dist|egg)-info")
 
 
@@ -103,6 +105,16 @@ class Installed:
         """Where it came from, if not from an index (PEP 610)."""
         with contextlib.suppress(ValueError):
             return dict(json.loads(self.read("direct_url.json")))
+        return {}
+
+    @cached_property
+    def built_against(self) -> dict[str, str]:
+        """For a package that archpin compiled, the framework and its version."""
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            return {
+                str(name): str(Version(version))
+                for name, version in dict(json.loads(self.read(BUILD_RECORD))["against"]).items()
+            }
         return {}
 
     @cached_property

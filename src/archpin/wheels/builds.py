@@ -1,34 +1,39 @@
-"""Metadata for sdists, folders and VCS checkouts. Where it is not static, pip or uv builds it."""
+"""Metadata for sdists, folders and VCS checkouts. Where it is not static, it is built."""
 
 from __future__ import annotations
 
-import contextlib
 import json
-import re
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.markers import Marker
-from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from archpin import limits, toml
+from archpin import registry
+from archpin.errors import InstallError
 from archpin.events import Event
 from archpin.index import urls
-from archpin.index.pages import File, parse_version, split_filename
+from archpin.index.pages import File, split_filename
 from archpin.requirements.model import Link
 from archpin.subprocesses import Subprocesses
 from archpin.tasks import Once
-from archpin.wheels.metadata import Metadata, header_fields, parse_metadata
-
-_COMPILED = re.compile(
-    r"(\.(c|cc|cpp|cu|f|f90|go|pyx|rs)|Makefile|CMakeLists\.txt|meson\.build)$", re.IGNORECASE
-)
+from archpin.wheels.metadata import Metadata, parse_metadata
+from archpin.wheels.recipes import Recipe, recipe_for, row_for
+from archpin.wheels.source import Source, in_archive, in_folder
 
 
 class Described(NamedTuple):
     metadata: Metadata
     #: The commit that a VCS link stood for.
+    commit: str | None = None
+
+
+class Fetched(NamedTuple):
+    """What a link leads to, on this disk."""
+
+    source: Source
+    #: An archive or a folder. None for a kind of VCS that is left to pip.
+    path: Path | None = None
     commit: str | None = None
 
 
@@ -39,41 +44,95 @@ class Builder:
         self.subprocesses = subprocesses
         self._client = subprocesses.client
         self.sdist: Once[File, Metadata] = Once(self._sdist)
-        self.source: Once[Link, Described] = Once(self._source)
+        self.described: Once[Link, Described] = Once(self._described)
+        self.source: Once[File, Source] = Once(self._source)
+        self.fetched: Once[Link, Fetched] = Once(self._fetched)
+
+    def _source(self, file: File) -> Source:
+        if file.sha256 and (saved := self._client.cache.get_json("sources-1", file.sha256)):
+            return Source.from_json(saved)
+        found = in_archive(self._client.download(file).path)
+        if file.sha256:
+            self._client.cache.put_json("sources-1", file.sha256, found)
+        return found
+
+    def _fetched(self, link: Link) -> Fetched:
+        inside, url = link.fragment("subdirectory") or "", urls.address(link.url)
+        if link.url.startswith("git+"):
+            folder, commit = self.subprocesses.checkout(url.removeprefix("git+"))
+            return Fetched(in_folder(folder / inside), folder, commit)
+        if link.is_vcs:
+            return Fetched(Source())
+        path = (
+            urls.local_path(url)
+            or self._client.download(File.at(url, Version("0"), link.fragment("sha256"))).path
+        )
+        return Fetched(in_folder(path / inside) if path.is_dir() else in_archive(path, inside), path)
 
     def _sdist(self, file: File) -> Metadata:
         subprocesses, name = self.subprocesses, (split_filename(file.filename) or ("",))[0]
+        source = self.source(file)
+        recipe = recipe_for(name, source)
+        # A setup.py that looks at the framework or the GPU would describe this machine, and not the target.
+        if metadata := source.certain or (source.recorded if recipe or row_for(name) else None):
+            return metadata
         python = subprocesses.interpreter.python
         # setup.py may look at all of these.
         key = " ".join(
             [str(file.sha256), python.series, python.platform, *subprocesses.config_settings(name)]
         )
-        if file.sha256 and (saved := self._client.cache.get_json("sdists-1", key)):
+        if file.sha256 and (saved := self._client.cache.get_json("sdists-2", key)):
             return Metadata.from_json(saved)
         path = self._client.download(file).path
-        metadata, pure = _look_into(path)
-        if metadata is None:
-            subprocesses.check_build(file.filename)
-            metadata = (
-                self._build_pure(path, name)
-                if pure
-                else self._build(path.as_uri(), file.filename, name).metadata
-            )
+        subprocesses.check_build(file.filename)
+        if recipe and recipe.framework:
+            metadata = self._with_stand_in(recipe, path, "", file.filename)
+        elif source.languages:
+            metadata = self._build(path.as_uri(), file.filename, name).metadata
+        else:
+            metadata = self._build_pure(path, name)
         if file.sha256:
-            self._client.cache.put_json("sdists-1", key, metadata)
+            self._client.cache.put_json("sdists-2", key, metadata)
         return metadata
 
-    def _source(self, link: Link) -> Described:
-        path = None if link.fragment("subdirectory") else urls.local_path(link.url)
-        project = path / "pyproject.toml" if path else None
-        if project and project.is_file() and (metadata := _from_pyproject(project.read_bytes())):
-            return Described(metadata)
+    def _described(self, link: Link) -> Described:
         url = shown = urls.public(link.url)
+        is_local = bool(urls.local_path(link.url))
+        if not is_local:
+            self.subprocesses.check_build(shown)
+        source, path, commit = self.fetched(link)
+        recipe = recipe_for(canonicalize_name(source.recorded.name) if source.recorded else "", source)
+        if metadata := (source.certain if is_local or recipe else None) or (recipe and source.recorded):
+            return Described(metadata, commit)
         self.subprocesses.check_build(shown, is_folder=link.is_folder)
-        if url.startswith("http"):  # pip is given no logins.
-            file = File.at(url, Version("0"), link.fragment("sha256"))
-            url = self._client.download(file).path.as_uri() + "".join(url.partition("#")[1:])
+        if recipe and recipe.framework and path:
+            return Described(
+                self._with_stand_in(recipe, path, link.fragment("subdirectory") or "", shown), commit
+            )
+        if path and url.startswith("http"):  # pip is given no logins.
+            url = path.as_uri() + "".join(url.partition("#")[1:])
         return self._build(url, shown, link.url)
+
+    def _with_stand_in(self, recipe: Recipe, path: Path, inside: str, shown: str) -> Metadata:
+        """Ask a setup.py that imports its framework, which is not chosen yet and is gigabytes large."""
+        from archpin.wheels.backends import Backend, BuildFailedError, first_error, unpack
+
+        self._client.progress(Event("detail", f"Asking {shown} for its metadata"))
+        framework = registry.framework(recipe.framework)
+        log = self.subprocesses.scratch_file("metadata.log", "")
+        tree = (path if path.is_dir() else unpack(path, log.with_name("source"))) / inside
+        backend = Backend(recipe, tree, self.subprocesses, log)
+        backend.provide(backend.requirements, without=[framework.name, *framework.companions])
+        backend.folders = [framework.stand_in]
+        try:
+            info = backend.call("prepare_metadata_for_build_wheel", str(log.parent), None, False)
+        except BuildFailedError:
+            said = (f"  {line}" for line in first_error(log.read_text("utf-8", "replace").splitlines()))
+            hint = "State its requirements in uv's dependency-metadata setting, or build its wheel first."
+            raise InstallError(
+                f"The setup.py of {shown} failed to give its metadata.", [*said, hint]
+            ) from None
+        return parse_metadata((log.parent / info / "METADATA").read_bytes())
 
     def _build_pure(self, sdist: Path, name: str) -> Metadata:
         """With nothing to compile, uv has built a wheel before pip has its metadata."""
@@ -128,53 +187,3 @@ class Builder:
         return Described(
             Metadata.from_fields(fields), item["download_info"].get("vcs_info", {}).get("commit_id")
         )
-
-
-def _look_into(sdist: Path) -> tuple[Metadata | None, bool]:
-    """The metadata that an sdist states for certain, and whether it has nothing to compile."""
-    import tarfile
-
-    pure = True
-    with contextlib.suppress(tarfile.TarError, OSError, EOFError), tarfile.open(sdist) as archive:
-        for member in archive:
-            if member.offset > limits.INFLATED_BYTES:
-                return None, False
-            pure = pure and not _COMPILED.search(member.name)
-            parse = _STATIC.get(member.name.partition("/")[2]) if member.isfile() else None
-            stream = archive.extractfile(member) if parse else None
-            if parse and stream and (metadata := parse(stream.read(limits.METADATA_BYTES))):
-                return metadata, pure
-        return None, pure
-    return None, False
-
-
-def _from_pkg_info(data: bytes) -> Metadata | None:
-    """PEP 643 says when it can be trusted."""
-    fields = header_fields(data)
-    version = parse_version("".join(fields["metadata-version"]))
-    dynamic = {"requires-dist", "provides-extra"} & {name.lower() for name in fields["dynamic"]}
-    return Metadata.from_fields(fields) if version and version.release >= (2, 2) and not dynamic else None
-
-
-def _from_pyproject(data: bytes) -> Metadata | None:
-    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
-        project = toml.loads(data.decode())["project"]
-        if {"dependencies", "optional-dependencies", "requires-python"} & set(project.get("dynamic", ())):
-            return None
-        requires, extras = list(project.get("dependencies", ())), project.get("optional-dependencies", {})
-        for extra, lines in extras.items():
-            for requirement in map(Requirement, lines):
-                own = f"({requirement.marker}) and " if requirement.marker else ""
-                requirement.marker = Marker(f"{own}extra == '{extra}'")
-                requires.append(str(requirement))
-        return Metadata(
-            project["name"],
-            project["version"],
-            project.get("requires-python", ""),
-            tuple(requires),
-            tuple(extras),
-        )
-    return None
-
-
-_STATIC = {"PKG-INFO": _from_pkg_info, "pyproject.toml": _from_pyproject}

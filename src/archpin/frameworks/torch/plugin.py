@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from packaging.specifiers import SpecifierSet
 
-from archpin.frameworks.torch import packages, triton
+from archpin.frameworks.torch import packages, pages, triton
 from archpin.model.builds import Build
 from archpin.model.numbers import Number, dotted
 from archpin.plugins.interfaces import Framework
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 _DEPENDENCY = re.compile(r"(?:torch|triton)(?![\w.-])", re.IGNORECASE)
 _OWN_LIBRARIES = ("libtorch.", "libtorch_", "libc10", "libcaffe2")
+#: The first release whose headers need each C++ standard.
+_NEEDS_STANDARD_FROM = {17: "2.1", 20: "2.14"}
 _JETPACK = (
     'A Jetson needs NVIDIA\'s own builds for its JetPack: see "Installing PyTorch for Jetson Platform"'
     " in NVIDIA's documentation, and give those wheels with --find-links or --extra-index-url."
@@ -46,6 +48,8 @@ class Torch(Framework):
     symbols = re.compile(
         rb"_Z(?:T[VISTHW]|GV)?N[KVRO]*(?:3c10|2at|5torch|6caffe2|4c10d|8pybind11)|aoti_torch_|torch_|(?:_Z\d+)?THP"
     )
+    stand_in = Path(__file__).parent / "scripts/stand_in"
+    placeholder = pages.PLACEHOLDER
     cache_variables = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_HOME")
     trial_sentences: ClassVar = {"triton": "Triton compiled a kernel for {}."}
 
@@ -60,9 +64,22 @@ class Torch(Framework):
         return TorchIndex(given)
 
     def read_label(self, label: str, build: Build) -> Build:
-        """Extensions name their torch: +cu12torch2.4cxx11abifalse, +pt24cu121."""
-        match = re.search(r"torch(\d)\.(\d+)|pt(\d)(\d+)", label)
+        """Extensions name their torch: +cu12torch2.4cxx11abifalse, +pt24cu121, +cu.12.8.torch.2.11."""
+        match = re.search(r"torch\.?(\d)\.(\d+)|pt(\d)(\d+)", label)
         return build._replace(series=tuple(int(part) for part in match.groups() if part)) if match else build
+
+    def pages_for(self, template: str, release: Release) -> Iterable[str]:
+        return pages.filled(template, release.version, release.build)
+
+    def label_in_address(self, address: str) -> str | None:
+        return pages.label_in(address)
+
+    def build_limits(self, standard: int) -> Iterator[Need]:
+        for needed, release in _NEEDS_STANDARD_FROM.items():
+            if 0 < standard < needed:
+                why = f"its setup.py hard-codes C++{standard}, which torch refuses from {release} on"
+                yield Need("torch", SpecifierSet(f"<{release}"), why=why, inferred=True)
+                return
 
     def exports_from(self, library: str) -> bool:
         return library.startswith(_OWN_LIBRARIES)
@@ -115,6 +132,13 @@ class Torch(Framework):
             series = SpecifierSet(f"=={dotted(build.series)}.*")
             abi = None if build.cxx11_abi is None else Build(cxx11_abi=build.cxx11_abi)
             yield Need("torch", series, build=abi, optional=True, why="it was built for that torch")
+            if build.runtime == "cuda" and not context.plain:
+                yield Need(
+                    "torch",
+                    build=Build("cuda", build.version[:1]),
+                    optional=True,
+                    why="it was built for that CUDA",
+                )
         if context.devices and triton.REQUIRED_BY.fullmatch(release.name):
             yield triton.working(context.devices)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -48,20 +49,24 @@ def _providers(binary: Binary, context: Context) -> Iterator[Need]:
         return
     floors = dict(_offered(binary, major))
     for key in sorted(named.keys() | floors.keys()):
-        row = _PROVIDERS[key]
-        name = _package_for(key, major)
-        known = row.get("majors", {}).get(str(major))
-        versions = [known] if known else sorted(named.get(key, ()))
-        limit = SpecifierSet(f">={versions[0]},<{versions[-1] + 1}") if versions else ANY
-        is_optional = all(support.is_optional(name, device) for device in context.devices)
-        if is_optional and not _is_linked_by_main(binary, key):
-            continue
-        yield Need(
-            name,
-            limit & floors.get(key, ANY),
-            optional=binary.has_framework and row.get("comes_with_frameworks", True),
-            why=f"it loads {row['title']}",
-        )
+        need = need_for(key, major, named.get(key, ()))
+        if not all(support.is_optional(need.name, each) for each in context.devices) or _is_linked_by_main(
+            binary, key
+        ):
+            is_there = binary.has_framework and _PROVIDERS[key].get("comes_with_frameworks", True)
+            yield replace(need, specifier=need.specifier & floors.get(key, ANY), optional=is_there)
+
+
+def need_for(key: str, major: int, named: Iterable[int] = ()) -> Need:
+    """`named` are the library's own major versions, where the CUDA major does not decide."""
+    row = _PROVIDERS[key]
+    known = row.get("majors", {}).get(str(major))
+    versions = [known] if known else sorted(named)
+    limit = SpecifierSet(f">={versions[0]},<{versions[-1] + 1}") if versions else ANY
+    is_bare = major >= _BARE_NAMES_FROM and not row.get("keeps_suffix")
+    return Need(
+        row["package"] if is_bare else f"{row['package']}-cu{major}", limit, why=f"it loads {row['title']}"
+    )
 
 
 def _compiler_limits(names: Sequence[str], devices: Sequence[Device]) -> Iterator[Need]:
@@ -91,12 +96,6 @@ def file_for(need: Need) -> str | None:
     )
     lowest = max((number(each.version)[0] for each in need.specifier if each.operator == ">="), default="")
     return next((f"lib{key}.so.{lowest}" for key in keys), None)
-
-
-def _package_for(key: str, major: int) -> str:
-    row = _PROVIDERS[key]
-    is_bare = major >= _BARE_NAMES_FROM and not row.get("keeps_suffix")
-    return str(row["package"] if is_bare else f"{row['package']}-cu{major}")
 
 
 def _provider(library: str) -> tuple[str, int | None] | None:

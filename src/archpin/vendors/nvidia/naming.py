@@ -7,8 +7,8 @@ from functools import cache
 
 from archpin.model.numbers import Number
 
-#: cu126 is 12.6, cu92 is 9.2, and cu12, cuda12x and cuda12-pip name only the major.
-_VERSION = r"cu(?:da)?(1\d|[89])\.?(\d)?(?!\d)"
+#: cu126 and cu.12.6 are 12.6, cu92 is 9.2, and cu12, cuda12x and cuda12-pip name only the major.
+_VERSION = r"cu(?:da)?\.?(1\d|[89])\.?(\d)?(?!\d)"
 _IN_LABEL = re.compile(rf"(?<![a-z]){_VERSION}")
 _IN_PROJECT = re.compile(rf"-{_VERSION}x?(?=-|$)")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from archpin.model.numbers import Number, number
-from archpin.plugins.interfaces import Generation, Vendor
+from archpin.plugins.interfaces import Generation, Toolchain, Vendor
 from archpin.tables import rows_named, table
 from archpin.vendors.nvidia import names, naming, rule, support, toolkits
 
@@ -38,6 +38,7 @@ class Nvidia(Vendor):
     hiding_variable = "CUDA_VISIBLE_DEVICES"
     survey_version = 3
     code_section = b".nv_fatbin"
+    source_language = "cu"
     listing_command = names.QUERY
     no_cache_variables: ClassVar = {"CUDA_CACHE_DISABLE": "1"}
     common_gpus: ClassVar = {
@@ -183,6 +184,30 @@ class Nvidia(Vendor):
             last = self.newest_driver([gpu])
             if last and driver.version and toolkits.branch_of(driver.version) > int(last):
                 yield f"Drivers after {last} do not support {gpu}. Do not upgrade past it."
+
+    # Source builds
+
+    def libraries_named(self, names: Iterable[str], major: int) -> Iterable[Need]:
+        from archpin.vendors.nvidia import libraries
+
+        return [libraries.need_for(name, major) for name in names]
+
+    def label_for(self, major: int) -> str:
+        return f"cu{major}"
+
+    def build_variables(
+        self, own: Mapping[str, str], gpus: Sequence[Gpu], runtime: Number, jobs: int
+    ) -> dict[str, str]:
+        from archpin.vendors.nvidia import toolchain
+
+        return toolchain.variables(own, gpus, runtime, jobs)
+
+    def toolchain(
+        self, runtime: Number, gpus: Sequence[Gpu], environ: Mapping[str, str], folder: Path
+    ) -> Toolchain:
+        from archpin.vendors.nvidia.toolchain import CudaToolchain
+
+        return CudaToolchain(runtime, gpus, environ, folder)
 
     # Audits
 

@@ -1,1 +1,1 @@
-"""Programs that run in the target interpreter. Each has `run(on_gpu)`, which computes something small."""
+"""Programs that need no archpin. Each run_MODULE.py has `run(on_gpu)`, which computes something small."""
