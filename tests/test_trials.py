@@ -1,11 +1,14 @@
 """After an install, every package that matters is tried, and a failed import is cured by other releases."""
 
+import random
 from pathlib import Path
 
 import pytest
 
 from archpin import api
 from archpin.jobs import cures
+from archpin.validate import bisection
+from archpin.validate.bisection import Tried, newest_working
 from archpin.validate.modules import main_module
 from tests.support.compiled import module, shared, torch_exporting
 from tests.support.running import succeed
@@ -113,6 +116,24 @@ def test_a_later_dependency_goes_back_before_the_package_that_it_broke(run, env,
         index.add(module("other", str(version), ""), time=time)
     assert run("install flow").code == 0
     assert [env.versions[name] for name in ("flow", "arrays", "other")] == ["2", "3", "5"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_narrow_window_of_working_releases_is_found_from_any_guess(seed):
+    chance, missed = random.Random(seed), 0
+    for _ in range(300):
+        count = chance.randint(1, 50)
+        first, tried = chance.randrange(count), []
+        last = first + chance.randint(2, 20)
+
+        def attempt(at, first=first, last=last, tried=tried):
+            tried.append(at)
+            return Tried.SAME_ERROR if at < first else Tried.WORKS if at <= last else Tried.OTHER_ERROR
+
+        found = newest_working(range(count), chance.randrange(count), attempt)
+        assert (found in (first, None), len(tried) <= bisection.TRIES) == (True, True)
+        missed += found is None
+    assert missed <= 3
 
 
 @thorough

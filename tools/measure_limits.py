@@ -23,7 +23,7 @@ from archpin.jobs.session import Session
 from archpin.tables import FOLDER, rows_for, table
 from archpin.target.python import Python, version_named
 from archpin.validate import run
-from archpin.validate.bisection import current_at, newest_working
+from archpin.validate.bisection import Tried, current_at, newest_working
 
 #: The last releases for some GPU, driver or Python, each with a Python that it has wheels for.
 STOPS = {
@@ -144,9 +144,13 @@ class Bench:
             return None
         dates = {version: date for version, date in self.released(name).items() if version < newest}
         older = list(dates)
-        good = newest_working(
-            older, current_at(list(dates.values()), self.time), lambda each: not failure(each)
-        )
+
+        def attempt(version):
+            if not failure(version):
+                return Tried.WORKS
+            return Tried.SAME_ERROR if failure(version) == failure(newest) else Tried.OTHER_ERROR
+
+        good = newest_working(older, current_at(list(dates.values()), self.time), attempt)
         if not good:
             print(f"  no release of {name} was found to work: {failure(newest)}", flush=True)
             return None

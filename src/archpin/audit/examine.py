@@ -112,5 +112,12 @@ def finding_for(result: Result, env: Environment, here: Machine) -> Finding:
     else:
         finding = env.fault(name, message)
     survives = verb == "load" and rows_for("survives", name, env.present.installed[name].version)
-    essential = verb in (*_DOING, "training") and not survives
+    if survives:
+        return Finding(
+            "warning",
+            name,
+            f"{name} works without its compiled code, which does not load: {diagnosis.evidence}",
+            "",
+        )
+    essential = verb in (*_DOING, "training")
     return finding if essential or diagnosis.always_error else finding._replace(severity="warning")

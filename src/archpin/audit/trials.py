@@ -72,9 +72,10 @@ class Trials:
                 return False
             if name in self._requested or name in self._engines or rules_for(name).role(name) == "companion":
                 return True
-            needs = {need.name for need in self.env.present.needs(name)}
-            return not rules.is_brought_along(name) and bool(
-                needs & self._engines or rules_for(name).framework
+            if rules.is_brought_along(name) or not self._engines:
+                return False
+            return (
+                bool(self.closure(name) & self._engines) or name.replace("-", "_") in table("trials")["touch"]
             )
 
         return [name for name in self._packages if name in self.env.present.installed and matters(name)]

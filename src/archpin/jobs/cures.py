@@ -36,7 +36,7 @@ from archpin.plugins import rules
 from archpin.requirements.model import Wanted, parse_wanted
 from archpin.target.installed import Installed
 from archpin.validate import culprits
-from archpin.validate.bisection import current_at, newest_working, one_that_cures
+from archpin.validate.bisection import Tried, current_at, newest_working, one_that_cures
 from archpin.validate.run import Result
 
 #: For all culprits together.
@@ -83,7 +83,7 @@ class _Search:
         while failures:
             if not (limit := next(self._limits_for(failures[0]), None)):
                 return None
-            error = culprits.cause(failures[0]).partition(" (/")[0][:200]
+            error = culprits.cause(failures[0])[:200]
             notes.append(
                 f"{failures[0].package} failed to import ({error}). "
                 f"It imports with {limit}, so keep that in your requirements."
@@ -111,7 +111,7 @@ class _Search:
             dates = (self._released(each) for each in (*running, *named, *frameworks) if each != name)
             older = self._older(name)
             guess = current_at(list(older.values()), min(filter(None, dates), default=None))
-            if good := newest_working(list(older), guess, partial(self._works_at, name, failure)):
+            if good := newest_working(list(older), guess, partial(self._outcome_at, name, failure)):
                 yield Wanted(name, SpecifierSet(f"<={good}"))
 
     def _later_dependency(self, name: str, failure: Result) -> str | None:
@@ -126,22 +126,22 @@ class _Search:
             ]
             if date and time and date > time and then:
                 limits.append(Wanted(need.name, SpecifierSet(f"=={then[0]}")))
-        found = one_that_cures(limits, lambda some: self._works(name, failure, some))
+        found = one_that_cures(limits, lambda some: self._outcome(name, failure, some) is Tried.WORKS)
         return found.name if found else None
 
-    def _works_at(self, name: str, failure: Result, version: Version) -> bool:
-        return self._works(name, failure, [Wanted(name, SpecifierSet(f"=={version}"))])
+    def _outcome_at(self, name: str, failure: Result, version: Version) -> Tried:
+        return self._outcome(name, failure, [Wanted(name, SpecifierSet(f"=={version}"))])
 
-    def _works(self, name: str, failure: Result, limits: list[Wanted]) -> bool:
-        """Also if the import now gets past this package, and fails in another."""
-        found = self._try(limits, [failure.package])
-        if not found or not found[1]:
-            return bool(found)
-        running, named = culprits.involved(found[1][0], self._env.present.owner_of)
-        is_new = (
-            culprits.cause(found[1][0]).partition(" (/")[0] != culprits.cause(failure).partition(" (/")[0]
-        )
-        return is_new and name not in (*running, *named)
+    def _outcome(self, name: str, failure: Result, limits: list[Wanted]) -> Tried:
+        """It also works if the import now gets past this package, and fails in another."""
+        if not (found := self._try(limits, [failure.package])):
+            return Tried.OTHER_ERROR
+        for result in found[1][:1]:
+            if culprits.cause(result) == culprits.cause(failure):
+                return Tried.SAME_ERROR
+            if any(name in names for names in culprits.involved(result, self._env.present.owner_of)):
+                return Tried.OTHER_ERROR
+        return Tried.WORKS
 
     def _dates(self, name: str) -> dict[Version, datetime | None]:
         """Of the releases that have a wheel, newest first."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from enum import Enum, auto
 from typing import TypeVar
 
 from packaging.version import Version
@@ -11,29 +12,44 @@ from packaging.version import Version
 T = TypeVar("T")
 
 #: The tries that go to finding any release that works, and to the whole search.
-_FIRST_TRIES, TRIES = 5, 12
+_FIRST_TRIES, TRIES = 7, 12
+
+
+class Tried(Enum):
+    WORKS = auto()
+    #: It fails as the newest did, or in another way, which is the sign of a release that is too old.
+    SAME_ERROR = auto()
+    OTHER_ERROR = auto()
 
 
 def newest_working(
-    releases: Sequence[Version], guess: int, works: Callable[[Version], bool]
+    releases: Sequence[Version], guess: int, attempt: Callable[[Version], Tried]
 ) -> Version | None:
     """`releases` are newest first, and the one at `guess` is the likeliest to work.
 
-    Releases that are too old fail too, so it first looks on both sides of the guess for one that works.
-    Between that and the newer ones that fail, it takes there to be one boundary.
+    It first looks for any that works. Between that and the newer ones that fail, it takes there to be one boundary.
     """
-    last = len(releases) - 1
-    likeliest = (guess, guess // 2, 2 * guess + 3, 4 * guess + 15, last // 2, 0)
-    probes = list(dict.fromkeys(min(at, last) for at in likeliest if releases))[:_FIRST_TRIES]
-    good = next((at for at in probes if works(releases[at])), None)
-    if good is None:
-        return None
-    tries = probes.index(good) + 1
-    bad = max((at for at in probes[:tries] if at < good), default=-1)
-    while good - bad > 1 and tries < TRIES:
-        middle, tries = (good + bad) // 2, tries + 1
-        good, bad = (middle, bad) if works(releases[middle]) else (good, middle)
-    return releases[good]
+    seen: dict[int, Tried] = {}
+    at: int | None = guess if releases else None
+    while at is not None and len(seen) < _FIRST_TRIES:
+        seen[at] = attempt(releases[at])
+        if seen[at] is Tried.WORKS:
+            good, bad = at, max((each for each in seen if each < at), default=-1)
+            for _ in range(TRIES - len(seen)):
+                if (middle := (good + bad) // 2) > bad:
+                    good, bad = (middle, bad) if attempt(releases[middle]) is Tried.WORKS else (good, middle)
+            return releases[good]
+        at = _next_probe(seen, len(releases))
+    return None
+
+
+def _next_probe(seen: Mapping[int, Tried], count: int) -> int | None:
+    """Between those that are too new and too old, or else past all that have been tried."""
+    too_new = max((at for at, result in seen.items() if result is Tried.SAME_ERROR), default=-1)
+    too_old = min((at for at in seen if at > too_new), default=None)
+    if too_old is not None and too_old - too_new > 1:
+        return (too_new + too_old) // 2
+    return min(2 * max(seen) + 3, count - 1) if max(seen) < count - 1 else None
 
 
 def one_that_cures(changes: list[T], cures: Callable[[list[T]], bool]) -> T | None:

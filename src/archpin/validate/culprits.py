@@ -13,7 +13,8 @@ _NAMED = re.compile(r"(?:from|module|module named|import name '\w+' from) '([\w.
 
 
 def cause(result: Result) -> str:
-    return result.detail.partition("\n")[0]
+    """The first line of the error, without the path that an ImportError ends in."""
+    return result.detail.partition("\n")[0].partition(" (/")[0]
 
 
 def known_cure(result: Result) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from archpin.audit.environment import Environment
@@ -29,6 +30,8 @@ def trials(env: Environment, *, thorough: bool) -> list[tuple[Device, Result]]:
             {"capability": device.gpu.capability},
             PYTHONDONTWRITEBYTECODE="1",
         )
+        # Triton 2 links a launcher to the driver, so without one it cannot be tried.
+        if result.ok or not re.search(r"-lcuda\b|libcuda\.so", result.detail)
     ]
 
 
