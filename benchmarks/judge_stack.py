@@ -79,8 +79,9 @@ if "tensorflow" in versions:
     import tensorflow
 
     info = tensorflow.sysconfig.get_build_info()
-    check_code("tensorflow", " ".join(info["cuda_compute_capabilities"]))
-    check_driver("tensorflow", info["cuda_version"].split(".")[0])
+    if "cuda_version" in info:  # From 2.22 on it lists neither.
+        check_code("tensorflow", " ".join(info["cuda_compute_capabilities"]))
+        check_driver("tensorflow", info["cuda_version"].split(".")[0])
     loader = ctypes.CDLL(f"{folder('tensorflow')}/libtensorflow_framework.so.2")
     for part in (
         "Cublas",

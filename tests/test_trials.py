@@ -118,6 +118,16 @@ def test_a_later_dependency_goes_back_before_the_package_that_it_broke(run, env,
     assert [env.versions[name] for name in ("flow", "arrays", "other")] == ["2", "3", "5"]
 
 
+@thorough
+def test_the_framework_goes_back_if_it_has_dropped_a_name(run, env, index):
+    for minor in range(6):
+        index.add(
+            torch_exporting(f"3.{minor}.0", body="_six = 1" * (minor < 3)), time=f"202{minor}-01-01T00:00:00Z"
+        )
+    index.add(module("paper", "1", "from torch import _six", ["torch"]), time="2021-06-01T00:00:00Z")
+    assert (run(f"install paper {T4}").code, env.versions["torch"]) == (0, "3.2.0")
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_narrow_window_of_working_releases_is_found_from_any_guess(seed):
     chance, missed = random.Random(seed), 0

@@ -72,11 +72,10 @@ def _unmet(package: Package, need: Need, env: Environment) -> Finding | None:
         package.name, f"{package} needs {need.explained}, and {other}{build} is installed.", need.name
     )
     # Another version of a library than the pinned one usually works, and is often there on purpose.
-    return (
-        finding._replace(severity="warning")
-        if rules.is_brought_along(need.name) and not need.why
-        else finding
-    )
+    is_loose = rules.is_brought_along(need.name) and not need.why
+    # A limit on a framework from an extra or a measured row may not matter here. The import will show.
+    is_stated_aside = need.inferred and need.optional and rules.is_framework(need.name)
+    return finding._replace(severity="warning") if is_loose or is_stated_aside else finding
 
 
 def twins(env: Environment) -> Iterator[Finding]:

@@ -33,6 +33,7 @@ from archpin.planning.listings import public
 from archpin.planning.model import Plan, Request
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
+from archpin.plugins.packages import rules_for
 from archpin.requirements.model import Wanted, parse_wanted
 from archpin.target.installed import Installed
 from archpin.validate import culprits
@@ -59,17 +60,21 @@ def find(session: Session, request: Request, sources: Sources, validation: Valid
     return cure
 
 
+def _is_heavy(name: str) -> bool:
+    """Whether another release of it means another framework."""
+    return rules_for(name).role(name) in ("framework", "companion")
+
+
 class _Search:
+    """The tries so far, and the limits that they have shown."""
+
     def __init__(self, session: Session, request: Request, sources: Sources, trials: Trials) -> None:
         self._session, self._sources, self._trials, self._env = session, sources, trials, trials.env
         installed = self._env.present.installed
-        frameworks = (each for name, each in installed.items() if rules.is_framework(name))
-        same = (Wanted(each.name, SpecifierSet(f"=={each.version.public}")) for each in frameworks)
         self._request = replace(
             request,
             installed=installed,
             held=protection.held(installed, ()),
-            constraints=(*request.constraints, *same),
             upgrade=frozenset(),
             files=replace(request.files, only_binary=frozenset([":all:"])),
         ).with_leeway(relax=False)
@@ -105,9 +110,13 @@ class _Search:
         running, named = culprits.involved(failure, self._env.present.owner_of)
         frameworks = [name for name in self._versions if rules.is_framework(name)]
         suspects = culprits.in_order(running, named, self._released)
+        # Another framework is gigabytes, so it takes an error that says the framework has dropped a name.
+        dropping = suspects[: suspects.index(running[0])]
         if suspects[0] == running[0] and (later := self._later_dependency(running[0], failure)):
             suspects, frameworks = list(dict.fromkeys([later, *suspects])), []
-        for name in [each for each in suspects if self._older(each)][:_SUSPECTS]:
+        for name in [
+            each for each in suspects if self._older(each) and (each in dropping or not _is_heavy(each))
+        ][:_SUSPECTS]:
             dates = (self._released(each) for each in (*running, *named, *frameworks) if each != name)
             older = self._older(name)
             guess = current_at(list(older.values()), min(filter(None, dates), default=None))
@@ -124,7 +133,7 @@ class _Search:
                 for version, each in older.items()
                 if each and time and each <= time and version in need.specifier
             ]
-            if date and time and date > time and then:
+            if date and time and date > time and then and not _is_heavy(need.name):
                 limits.append(Wanted(need.name, SpecifierSet(f"=={then[0]}")))
         found = one_that_cures(limits, lambda some: self._outcome(name, failure, some) is Tried.WORKS)
         return found.name if found else None
@@ -168,17 +177,22 @@ class _Search:
         if (
             not own
             or name in request.held
-            or rules.is_framework(name)
             or rules.is_brought_along(name)
             or any(each.link for each in typed)
         ):
             return {}
-        return {
+        older = {
             version: date
             for version, date in self._dates(name).items()
             if version < public(own)
             and not version.is_prerelease
             and all(version in each.specifier for each in typed)
+        }
+        last_of_series = {version.release[:2]: version for version in reversed(older)}.values()
+        return {
+            version: date
+            for version, date in older.items()
+            if version in last_of_series or not _is_heavy(name)
         }
 
     def _try(self, more: list[Wanted], names: list[str]) -> tuple[Plan, list[Result]] | None:
@@ -190,13 +204,17 @@ class _Search:
         limits = (*self._limits.values(), *more)
         session.progress(Event("detail", f"Trying {', '.join(map(str, limits))}"))
         wanted = (*request.requirements, *map(Wanted, names), *limits)
+        moving = {rules_for(each.name).framework for each in limits if _is_heavy(each.name)}
+        staying = (name for name in self._versions if rules.is_framework(name) and name not in moving)
+        same = (Wanted(name, SpecifierSet(f"=={self._versions[name].public}")) for name in staying)
+        request = replace(request, requirements=wanted, constraints=(*request.constraints, *same))
         folder = self._sources.client.cache.scratch / f"try-{os.urandom(4).hex()}"
         folder.mkdir()
         try:
             with contextlib.suppress(
                 NoPlanError, NothingFitsError, SearchLimitError, InstallError, UsageError
             ):
-                plan = solve_in_place(replace(request, requirements=wanted), self._sources)
+                plan = solve_in_place(request, self._sources)
                 staged = staging.stage(session, folder, plan, self._sources, quiet=True)
                 trials = self._trials.within(self._beside(staged.packages), plan.changes)
                 return plan, [

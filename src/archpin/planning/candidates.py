@@ -16,9 +16,9 @@ from archpin.index.finder import variant_of
 from archpin.index.pages import File
 from archpin.planning.filters import Exclusion, exclusion
 from archpin.planning.judging import Judge, Outcome, release_of
-from archpin.planning.listings import Listing, public
+from archpin.planning.listings import Listing, is_prebuilt, public
 from archpin.planning.model import Package, Rejection, Request
-from archpin.planning.sieve import Sieve, has_prebuilt, is_prebuilt
+from archpin.planning.sieve import Sieve
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.plugins.packages import Context, Release, rules_for
@@ -247,8 +247,8 @@ class Candidates:
         self, name: str, listing: Mapping[Version, list[File]], kept: Version | None
     ) -> list[Version]:
         versions = list(listing)
-        if not self._request.plain and has_prebuilt(name, listing):
-            versions.sort(key=lambda version: not any(is_prebuilt(name, file) for file in listing[version]))
+        if not self._request.plain and self._sources.listings.has_prebuilt(name, self._request.python):
+            versions.sort(key=lambda version: not any(is_prebuilt(file) for file in listing[version]))
         if self._request.files.prefer_binary:
             versions.sort(key=lambda version: not any(file.is_wheel for file in listing[version]))
         if (near := self._near.get(name)) is not None:
@@ -289,7 +289,7 @@ class Candidates:
             ),
         )
         # Or if each is for one framework release, which may not be the plan's.
-        is_open = wheels and all(is_prebuilt(name, file) for file in wheels)
+        is_open = wheels and all(is_prebuilt(file) for file in wheels)
         return [*by_build, *(ordered[len(wheels) :][:1] if is_open else ())]
 
 

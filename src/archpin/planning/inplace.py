@@ -20,7 +20,6 @@ from archpin.planning.notes import corrections
 from archpin.planning.planner import failure, finish
 from archpin.planning.refining import best_plan
 from archpin.planning.removals import removals
-from archpin.planning.sieve import has_prebuilt
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.plugins.packages import framework_of, rules_for
@@ -90,7 +89,7 @@ def _frameworks_to_keep(request: Request, sources: Sources) -> list[Wanted]:
     missing = (
         each.name for each in others if lenders and not each.link and each.name not in request.installed
     )
-    if any(concurrently(lambda name: has_prebuilt(name, sources.listings.of(name, request.python)), missing)):
+    if any(concurrently(lambda name: sources.listings.has_prebuilt(name, request.python), missing)):
         owners += lenders
     there = dict.fromkeys(each.name for each in owners if each.name in request.installed)
     versions = [Wanted(name, SpecifierSet(f"=={request.installed[name].version.public}")) for name in there]

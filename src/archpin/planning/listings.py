@@ -7,8 +7,9 @@ from collections import defaultdict
 from packaging.version import Version
 
 from archpin.errors import FetchError
-from archpin.index.finder import Finder
+from archpin.index.finder import Finder, variant_of
 from archpin.index.pages import File, parse_version
+from archpin.model.builds import parse_label
 from archpin.target.python import Python
 from archpin.tasks import Once
 
@@ -22,6 +23,12 @@ class Listings:
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         self._listings = Once(self._list)
+        self._has_prebuilt: Once[tuple[str, Python], bool] = Once(
+            lambda key: any(is_prebuilt(file) for files in self.of(*key).values() for file in files)
+        )
+
+    def has_prebuilt(self, name: str, python: Python) -> bool:
+        return self._has_prebuilt((name, python))
 
     def of(self, name: str, python: Python, *, build_named: bool = False) -> Listing:
         return self._listings((name, python, build_named and self._finder.lists_builds_apart(name)))
@@ -47,6 +54,12 @@ class Listings:
             return dict(newest_first)
         tiered = sorted(newest_first, key=lambda item: min(file.tier for file in item[1]))
         return {version: _of_best_tier(files) for version, files in tiered}
+
+
+def is_prebuilt(file: File) -> bool:
+    """Whether it is an extension whose label or page names its framework's release."""
+    label = variant_of(file)
+    return bool(label and parse_label(label).series)
 
 
 def _of_best_tier(files: list[File]) -> list[File]:

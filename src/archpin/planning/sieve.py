@@ -7,34 +7,19 @@ a build. Beside prebuilt extensions, which are each for one framework release, t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-
-from packaging.version import Version
 
 from archpin.index.pages import File
 from archpin.model.verdicts import Reason, Status
 from archpin.planning.judging import Outcome, release_of
+from archpin.planning.listings import is_prebuilt
 from archpin.planning.model import Package, Rejection
 from archpin.plugins import rules
 from archpin.plugins.packages import Release, rules_for
 from archpin.wheels.reader import is_native
 
 _UNCHECKED = "it shows no device code, so it cannot stand in for a GPU build"
-
-
-def is_prebuilt(name: str, file: File) -> bool:
-    """Whether it is an extension whose label or page names its framework's release."""
-    return bool(release_of(name, file).properties.series)
-
-
-def has_prebuilt(name: str, listing: Mapping[Version, list[File]]) -> bool:
-    """Labels are rare, and so are pages of links, so this looks at few files."""
-    pages = {file.source: file for files in listing.values() for file in files if is_native(file)}
-    labelled = (file for files in listing.values() for file in files if file.version.local)
-    return not rules.is_gpu_name(name) and any(
-        is_prebuilt(name, file) for file in (*pages.values(), *labelled)
-    )
 
 
 def _unchecked(release: Release) -> Rejection:
@@ -67,7 +52,7 @@ class Sieve:
 
     def sift(self, outcome: Outcome, file: File, before: Sequence[File]) -> Iterator[Outcome]:
         """`before` are the better files of the same release."""
-        counts = file.is_wheel and not is_prebuilt(self._name, file)
+        counts = file.is_wheel and not is_prebuilt(file)
         if isinstance(outcome, Rejection):
             if outcome.is_for_gpu and (counts or outcome.kind == "floor"):
                 self._reason = outcome.reason

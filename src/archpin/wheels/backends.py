@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import shutil
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -87,7 +88,9 @@ class Backend:
 
     def call(self, hook: str, *arguments: Any) -> Any:
         try:
-            return getattr(self._hooks, hook)(*arguments)
+            with warnings.catch_warnings():  # The backend's own would be raised here again.
+                warnings.simplefilter("ignore")
+                return getattr(self._hooks, hook)(*arguments)
         except (BackendUnavailable, HookMissing, UnsupportedOperation) as error:
             with self._log.open("a", encoding="utf-8") as log:
                 log.write(f"{getattr(error, 'traceback', '') or error!r}\n")
