@@ -327,6 +327,18 @@ def test_side_libraries_never_decide_for_an_unread_main_one(among, monkeypatch, 
     assert says in among([wheel("pad-gpu", "1", files=files)], "pad-gpu --gpu P100").err
 
 
+def test_each_library_for_one_cuda_is_read_on_disk_however_long_its_first_fatbin(put, env, monkeypatch):
+    monkeypatch.setattr("archpin.vendors.nvidia.scan._FIRST_LOOK_BYTES", 1000)
+    long = b"\x7fELF" + fatbin("60 70 80", payload=bytes(500_000))
+    files = {
+        "bits/libbits_cuda128.so": library("70 80") + bytes(2_000_000),
+        "bits/libbits_cuda126.so": long,
+        "bits/libbits_cuda130.so": library("75 80"),
+    }
+    assert put([wheel("bits-gpu", "1", files=files)], "bits-gpu --gpu P100").code == 0
+    assert put([], "--gpu P100", "check --static").code == 0
+
+
 def test_the_usual_kernels_decide_though_a_few_have_more(among):
     main = b"\x7fELF" + fatbin("70 80 compute_90", (8, 5)) * 200 + fatbin("70 80 90 compute_90", (8, 5)) * 2
     files = {"flow/libmain.so": main, "flow/libside.so": library("70 80 90", (8, 5))}

@@ -70,6 +70,14 @@ def _abandoned(choice: Choice[Package], conflict: Conflict, refusals: Mapping[st
         for each in others
         if each.need.specifier or each.need.build or each.need.link or each.need.inferred
     ]
+    if root.name in refusals:  # A lower limit is then not what stands in the way.
+        limits = [
+            each
+            for each in limits
+            if each.need.inferred
+            or {clause.operator for clause in each.need.specifier} - {">=", ">"}
+            or not each.need.specifier
+        ]
     if conflict.chosen:
         but = f"but the plan has {conflict.chosen.candidate}"
     elif conflict.tried:

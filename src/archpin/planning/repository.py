@@ -175,7 +175,9 @@ class IndexRepository:
             needs += preferred
             is_compiled = package.installed or (package.file and is_native(package.file))
             if not is_compiled and rows_for("survives", package.name, package.version):
-                needs.append(Need.ruling_out(package.name, package.version, "it has no compiled code"))
+                needs.append(
+                    Need.ruling_out(package.name, package.version, "none of its compiled wheels loads here")
+                )
         for need in (each for each in libraries if not each.optional and not request.no_deps):
             self._sources.background.start(partial(self._is_offered, need))
         # A list of hashes is as complete as a lock: nothing can be added to it.

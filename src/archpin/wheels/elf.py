@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Callable, Iterator
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,7 +46,8 @@ class Elf:
         header = read(0, 64)
         self._header = header if len(header) == 64 and header.startswith(b"\x7fELF\x02\x01") else b""
         # Before Python 3.12, `cached_property` would make the threads that read other files wait.
-        self._all_sections, self._all_names = cache(self._read_sections), cache(self._read_names)
+        self._known_sections: list[_Section] | None = None
+        self._known_names: bytes | None = None
 
     @classmethod
     def at(cls, path: Path) -> Elf:
@@ -60,10 +60,10 @@ class Elf:
 
     @property
     def _sections(self) -> list[_Section]:
-        return self._all_sections()
-
-    def _read_sections(self) -> list[_Section]:
-        return [_Section(*_SECTION.unpack_from(row)) for row in self._table("<40xQ10xHH", _SECTION.size)]
+        if self._known_sections is None:
+            rows = self._table("<40xQ10xHH", _SECTION.size)
+            self._known_sections = [_Section(*_SECTION.unpack_from(row)) for row in rows]
+        return self._known_sections
 
     def _contents(self, position: int | None) -> bytes:
         if position is None or position >= len(self._sections):
@@ -88,11 +88,10 @@ class Elf:
     @property
     def names(self) -> bytes:
         """The strings that the dynamic loader uses: the names of symbols and of needed libraries."""
-        return self._all_names()
-
-    def _read_names(self) -> bytes:
-        at = self._position(_DYNSYM)
-        return b"" if at is None else self._contents(self._sections[at].link)
+        if self._known_names is None:
+            at = self._position(_DYNSYM)
+            self._known_names = b"" if at is None else self._contents(self._sections[at].link)
+        return self._known_names
 
     def symbols(self, pattern: re.Pattern[bytes], *, defined: bool) -> Iterator[bytes]:
         """Those that start with `pattern`: the ones it defines, or else the ones it cannot do without."""

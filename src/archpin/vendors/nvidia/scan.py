@@ -17,6 +17,7 @@ from archpin.tasks import concurrently
 from archpin.vendors.nvidia.baseline import serves_several_generations
 from archpin.vendors.nvidia.code import Target, parse_targets, spell
 from archpin.vendors.nvidia.fatbin import MAGIC, fatbins
+from archpin.vendors.nvidia.naming import cuda_in
 from archpin.wheels.archive import LIBRARY, Contents, Member, read_small
 from archpin.wheels.linkage import library_names
 
@@ -106,6 +107,8 @@ def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
             unfinished.append(member)
 
     def matters(member: Member) -> bool:
+        if begun[member] and cuda_in(member.name.rpartition("/")[2]):
+            return True  # One of several alternatives, each for its own CUDA.
         return _may_decide(member, samples) and not _starts_alike(begun[member], samples.values())
 
     # With no device code yet, the smallest is the quickest way to some.
