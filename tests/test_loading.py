@@ -201,6 +201,15 @@ def test_what_a_wheel_links_or_opens_loads_in_a_plain_python_and_leaves_with_it(
     assert not (env.site / "engine").exists()
 
 
+@pytest.mark.parametrize("lock", ["pylock.toml", pytest.param("lock.txt", marks=thorough)])
+def test_a_lock_that_archpin_installs_gets_the_links(archpin, put, env, providers, lock):
+    for built in (engine(links=("libcublas.so.12",)), *providers):
+        save(built, "wheels")
+    assert archpin(f"lock engine {T4} --no-index -f wheels -o {lock}").code == 0
+    assert (ran := put([], f"-r {lock}", "install")).code == 0, ran.text
+    succeed(env.python, "-c", "import engine", env={})
+
+
 def test_check_finds_and_mends_what_another_installer_left_out(put, archpin, env, providers):
     save(engine(links=("libcudnn.so.8", "libcublas.so.12")), "wheels")
     env.uv("install", "--no-index", "--find-links", "wheels", "engine")

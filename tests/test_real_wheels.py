@@ -5,9 +5,14 @@ from pathlib import Path
 
 import pytest
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from archpin import toml
-from archpin.wheels import catalog
+from archpin.frameworks.torch.plugin import PLUGIN
+from archpin.jobs.options import Options
+from archpin.jobs.session import Session
+from archpin.plugins.packages import Release
+from archpin.wheels import catalog, observations
 from tests.support.running import Venv, succeed
 from tests.support.wheels import library, wheel
 from tests.support.world import DATA
@@ -49,6 +54,23 @@ def test_a_torch_wheel_costs_two_percent_or_with_the_catalog_nothing(
     found = archpin(ask).json
     assert (found["cuda"], found["targets"][0]) == (cuda, first)
     assert 0 < found["bytes_read"] < 0.02 * 547_000_000
+
+
+@pytest.mark.pypi
+def test_the_symbols_of_an_unknown_torch_cost_two_percent_and_equal_the_digests():
+    with Session(Options(python_version="3.12", platform="linux"), foreign=True) as session:
+        sources, python = session.connect(), session.targets.python
+        (file,) = sources.listings.of("torch", python)[Version("2.16.0")]
+        found = sources.reader.wheels.observe(file, observations.exports(PLUGIN))
+        assert sources.client.received < 0.02 * file.size
+    shipped = PLUGIN.known_exports(Release("torch", file.version), python)
+    assert (len(found) > 40_000, all(each in shipped for each in found)) == (True, True)
+
+
+@pytest.mark.pypi
+def test_extensions_are_planned_without_a_build(resolve):
+    found = resolve(f"flash-attn torch-scatter --gpu A100 {LINUX}").versions
+    assert ("einops" in found, Version(found["torch"]) < Version("2.14")) == (True, True)
 
 
 @pytest.mark.pypi

@@ -29,11 +29,7 @@ _INSTALLERS = {"archpin", "pip", "setuptools", "uv", "wheel"}
 def seemingly_requested(present: InstalledPackages) -> set[str]:
     """uv marks every package as requested, so there it is those that nothing needs."""
     needed = {need.name for name in present.installed for need in present.needs(name)}
-    own = {
-        name: each
-        for name, each in present.installed.items()
-        if each.local and not (each.owner or rules.is_brought_along(name))
-    }
+    own = {name: each for name, each in present.installed.items() if each.local and not each.owner}
     by_pip = {name for name, each in own.items() if each.read("INSTALLER").strip() == b"pip"}
     marked = {name for name in by_pip if (own[name].info / "REQUESTED").exists()}
     return (marked | (own.keys() - needed - by_pip)) - _INSTALLERS
@@ -68,11 +64,15 @@ class Trials:
         """Each that was requested, has device code, or depends on one that computes. Training covers frameworks."""
 
         def matters(name: str) -> bool:
-            if rules.is_framework(name) or rules_for(name).planned_through(name) != name:
+            if (
+                rules.is_framework(name)
+                or rules.is_brought_along(name)
+                or rules_for(name).planned_through(name) != name
+            ):
                 return False
             if name in self._requested or name in self._engines or rules_for(name).role(name) == "companion":
                 return True
-            if rules.is_brought_along(name) or not self._engines:
+            if not self._engines:
                 return False
             return (
                 bool(self.closure(name) & self._engines) or name.replace("-", "_") in table("trials")["touch"]

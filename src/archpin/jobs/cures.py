@@ -48,7 +48,7 @@ _SUSPECTS = 3
 def find(session: Session, request: Request, sources: Sources, validation: Validation) -> Cure | None:
     """None unless every failed import is cured."""
     failures, trials = validation.curable, validation.trials
-    if not (failures and trials) or request.no_deps or request.hashes or request.require_hashes:
+    if not (failures and trials) or request.is_closed:
         return None
     session.progress(
         Event("step", f"{failures[0].package} does not import. Trying other releases, up to {TRIES}")

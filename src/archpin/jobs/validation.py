@@ -108,6 +108,8 @@ def validate(session: Session, plan: Plan, sources: Sources) -> Validation:
     compiled = {name: env.present.package(name) for name in plan.recipes}
     bystanders = _bystanders(plan, env)
     requested = {plan.stand_ins.get(each.name, each.name) for each in request.requirements}
+    if request.locked or request.hashes:  # It lists the dependencies too.
+        requested -= {need.name for name in plan.by_name for need in env.present.needs(name)}
     validation = run(session, env, plan.by_name | compiled | bystanders, requested, full=False)
     # The plan does not answer for what it was not asked to install, or to install whole.
     lenient = {

@@ -116,6 +116,11 @@ class Request:
         """The hashes that the user allows, for each package that has any."""
         return {each.name: each.hashes for each in (*self.constraints, *self.requirements) if each.hashes}
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether its requirements are all that may be installed, as in a lock or a file with hashes."""
+        return bool(self.no_deps or self.hashes or self.require_hashes)
+
     def with_leeway(self, **changes: Any) -> Request:
         return replace(self, leeway=replace(self.leeway, **changes))
 

@@ -32,7 +32,7 @@ def _matters(rejection: Rejection, plan: Plan, typed: SpecifierSet | None) -> bo
     if chosen is None:
         return typed is not None
     if public(release.version) == public(chosen.version):
-        return release != chosen.release and rejection.code is not Reason.CPU_BUILD
+        return release != chosen.release and rejection.code is not Reason.CPU_BUILD and not chosen.needs_build
     if typed is not None and chosen.version not in without_label(typed):
         return release.version in without_label(typed) or release.version > chosen.version
     installed = plan.request.installed.get(release.name)

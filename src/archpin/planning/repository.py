@@ -24,7 +24,7 @@ from archpin.plugins.packages import Context, Release, rules_for
 from archpin.requirements.model import Wanted
 from archpin.resolver.model import Need
 from archpin.tables import rows_for
-from archpin.tasks import Once
+from archpin.tasks import Once, concurrently
 from archpin.wheels.reader import is_native
 
 #: The virtual package that builds depend on, with a version for each major. It is never installed.
@@ -167,42 +167,51 @@ class IndexRepository:
     def _loading_needs(self, package: Package) -> list[Need]:
         request = self._request
         required, preferred, libraries = self._inferred(package)
-        needs = [*required]
+        needs = [
+            *required,
+            *(self._insisting(package, preferred) if package.name in request.insisted else ()),
+        ]
         if package.build.series:  # Prebuilt extensions often state no requirement on their framework.
             lenders = (Need(each.name) for each in registry.frameworks() if each.lends_runtime)
             needs += filter(self._is_offered, lenders)
-        if package.name in request.insisted:
-            needs += preferred
-            is_compiled = package.installed or (package.file and is_native(package.file))
-            if not is_compiled and rows_for("survives", package.name, package.version):
-                needs.append(
-                    Need.ruling_out(package.name, package.version, "none of its compiled wheels loads here")
-                )
-        for need in (each for each in libraries if not each.optional and not request.no_deps):
-            self._sources.background.start(partial(self._is_offered, need))
-        # A list of hashes is as complete as a lock: nothing can be added to it.
-        is_closed = request.no_deps or request.hashes or request.require_hashes
-        for need in libraries:
-            if not need.optional and (
-                is_closed or request.python.system != "linux" or not self._is_offered(need)
-            ):
-                self.left_to_system[package].append(need)
-                need = replace(need, optional=True)
-            needs.append(need)
+        needs = [need if self._may_add(need, package) else replace(need, optional=True) for need in needs]
+
+        def can_be_had(need: Need) -> bool:
+            return need.optional or (
+                request.python.system == "linux" and self._may_add(need, package) and self._is_offered(need)
+            )
+
+        for need, is_there in zip(libraries, concurrently(can_be_had, libraries), strict=True):
+            needs.append(need if is_there else replace(need, optional=True))
+            self.left_to_system[package] += [] if is_there else [need]
         return [
-            replace(need, optional=True) if is_closed and not self._is_build_tool(need, package) else need
+            need
             for need in needs
             if need.name not in request.excluded and (need.condition or need.name not in self._overrides)
         ]
 
-    def _is_build_tool(self, need: Need, package: Package) -> bool:
-        """Even with --no-deps, an installed framework that a package is compiled against is part of the plan."""
-        return package.needs_build and rules.is_framework(need.name) and need.name in self._request.installed
+    def _insisting(self, package: Package, preferred: Iterable[Need]) -> Iterator[Need]:
+        yield from preferred
+        is_compiled = package.installed or (package.file and is_native(package.file))
+        if not is_compiled and rows_for("survives", package.name, package.version):
+            yield Need.ruling_out(package.name, package.version, "none of its compiled wheels loads here")
+
+    def _may_add(self, need: Need, package: Package) -> bool:
+        """Nothing is added to a closed request, but for an installed framework that a build needs."""
+        request = self._request
+        is_for_build = (
+            package.needs_build and rules.is_framework(need.name) and need.name in request.installed
+        )
+        return (
+            not request.is_closed
+            or is_for_build
+            or any(each.name == need.name for each in request.requirements)
+        )
 
     def _is_offered(self, need: Need) -> bool:
         """Whether the user's indexes have this package for this system at all."""
         request = self._request
-        if need.name in request.installed:
+        if need.name in request.installed or need.name in request.locked:
             return True
         listed = self._sources.listings.of(need.name, request.python).items()
         return any(

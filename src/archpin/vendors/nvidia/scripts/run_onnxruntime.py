@@ -22,7 +22,7 @@ def model() -> bytes:
 
 
 def run(on_gpu: bool) -> None:
-    provider = CUDA if on_gpu and CUDA in onnxruntime.get_available_providers() else CPU
+    provider = CUDA if on_gpu else CPU
     session = onnxruntime.InferenceSession(model(), providers=[provider])
     if session.get_providers()[0] != provider:
         raise RuntimeError("its CUDA provider did not start, and it would compute on the CPU")
