@@ -50,6 +50,7 @@ def clean_slate(request, tmp_path, monkeypatch):
         "UV_NO_CONFIG": "1",
         "UV_PYTHON_DOWNLOADS": "never",
         "CUDA_VISIBLE_DEVICES": "",
+        "ONEAPI_DEVICE_SELECTOR": "opencl:cpu",
         "ARCHPIN_TORCH_INDEX": "off",
         "ARCHPIN_JAX_INDEX": "off",
         "ARCHPIN_CACHE_DIR": tmp_path / "cache",

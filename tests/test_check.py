@@ -193,7 +193,7 @@ def test_a_current_jax_with_only_the_ptxas_on_path(check, env, index, monkeypatc
 #: A torch that sees an H100, and fails as cuDNN does when it has no kernel.
 NO_ENGINE = """
 from types import SimpleNamespace
-nn, device = None, lambda *_: None
+nn, device = None, lambda kind, index: SimpleNamespace(index=index)
 cuda = SimpleNamespace(init=int, device_count=lambda: 1, get_device_capability=lambda _: (9, 0))
 def ones(*_, **__): raise RuntimeError("GET was unable to find an engine to execute this computation")
 """

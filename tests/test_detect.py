@@ -49,7 +49,7 @@ def test_a_broken_driver_is_not_called_no_gpu(on_gpus, code, says):
     ran = on_gpus(H100, "resolve torch", FAKE_INIT=code)
     assert ran.code == 2
     assert says in ran.err
-    assert "No NVIDIA GPU" not in ran.text
+    assert "No GPU" not in ran.text
 
 
 def test_one_lost_gpu_leaves_the_others(on_gpus):

@@ -46,7 +46,7 @@ def test_archpin_survives_old_versions_of_its_libraries(shared):
     before = shared.versions
     assert "archpin 0" not in run(f"install {' '.join(OLD)}").text
     assert "too old" in spawn(shared.python, "-c", "import requests").err
-    assert "No NVIDIA GPU" in run("detect").out
+    assert "No GPU" in run("detect").out
     run("install tqdm --installer pip")
     program = (
         "import archpin, sys; archpin.install('numpy'); print(archpin.resolve('scipy').packages[0].name); "

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 #: Modules that each have a `PLUGIN`. The first vendor is the one meant where none is named.
-_VENDORS = ["archpin.vendors.nvidia.plugin"]
+_VENDORS = [f"archpin.vendors.{name}.plugin" for name in ("nvidia", "amd", "intel", "apple")]
 _FRAMEWORKS = ["archpin.frameworks.torch.plugin", "archpin.frameworks.jax.plugin"]
 
 _added: dict[str, list[Any]] = {"vendors": [], "frameworks": []}
@@ -54,8 +54,8 @@ def framework(name: str) -> Framework:
     return next(each for each in frameworks() if each.name == name)
 
 
-def vendor_titles() -> str:
-    return " or ".join(each.title for each in vendors())
+def vendor_for(runtime: str | None) -> Vendor | None:
+    return next((each for each in vendors() if each.runtime == runtime), None)
 
 
 @contextlib.contextmanager

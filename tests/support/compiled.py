@@ -23,7 +23,7 @@ class Anything:
     __lt__ = lambda self, other: True
     __ne__ = lambda self, other: False
     __iter__ = lambda self: iter(())
-nn = device = ones = full = randn = arange = allclose = manual_seed = no_grad = Anything()
+nn = cat = device = ones = full = randn = arange = allclose = manual_seed = no_grad = Anything()
 """
 
 

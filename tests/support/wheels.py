@@ -30,7 +30,9 @@ def fatbin(targets, isa=(8, 0), *, zstd=False, payload=b"kernel\0\0"):
 
 def library(targets, isa=(8, 0), *, links=None, **settings):
     needed = f"libcudart.so.{links}\0".encode() if links else b""
-    return b"\x7fELF" + bytes(60) + needed + (fatbin(targets, isa, **settings) + bytes(8)) * 3
+    return (
+        b"\x7fELF" + bytes(60) + b".nv_fatbin\0" + needed + (fatbin(targets, isa, **settings) + bytes(8)) * 3
+    )
 
 
 def metadata(name, version, requires=(), python=None):

@@ -119,5 +119,5 @@ def finding_for(result: Result, env: Environment, here: Machine) -> Finding:
             f"{name} works without its compiled code, which does not load: {diagnosis.evidence}",
             "",
         )
-    essential = verb in (*_DOING, "training")
+    essential = verb in (*_DOING, "training") and diagnosis.code != "no-gpu-access"
     return finding if essential or diagnosis.always_error else finding._replace(severity="warning")

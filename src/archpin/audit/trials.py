@@ -130,7 +130,7 @@ class Trials:
         settings = {"packages": list(map(self._settings, names)), "symbols": "|".join(patterns) or "$^"}
         variables = dict(trials["variables"])
         if not self._on_gpu:
-            variables |= {env.context.vendor.hiding_variable: "", **trials["variables_without_gpu"]}
+            variables |= {**env.context.vendor.without_gpus, **trials["variables_without_gpu"]}
         results = []
         for result in env.exercise(names[0], SCRIPTS / "import_packages.py", settings, **variables):
             name = result.check.partition(" ")[2] or names[0]

@@ -176,14 +176,7 @@ def inspect(arguments: Namespace, terminal: Terminal) -> int:
 
     with _session(arguments, terminal) as session:
         found = inspect(session, arguments.subject)
-        own = [
-            (device, found.facts.verdict(device.gpu, device.driver))
-            for device in devices(session.targets.machines)
-        ]
     terminal.show(tables.inspection(found, verbose=terminal.verbose))
-    terminal.show(
-        f"  On {device.gpu} with {device.driver}: {verdict.reason}." for device, verdict in own if verdict
-    )
     facts = found.facts
     terminal.data(
         {
@@ -195,8 +188,12 @@ def inspect(arguments: Namespace, terminal: Terminal) -> int:
                 found.vendor.architecture(capability): verdict.status.name.lower()
                 for capability, verdict in found.verdicts.items()
             },
-            "libraries": {sample.library: sample.counts for sample in found.survey.samples if sample.counts},
+            "libraries": {sample.library: sample.counts for sample in facts.survey.samples if sample.counts},
             "bytes_read": found.bytes_read,
+            "vendor": found.vendor.name,
+            "other_vendors": {
+                vendor.name: list(map(str, other.targets)) for vendor, other in found.others.items()
+            },
         }
     )
     return 0
@@ -213,7 +210,7 @@ def matrix(arguments: Namespace, terminal: Terminal) -> int:
     terminal.show(
         [
             *(line for rows in found for line in tables.matrix(rows, own, vendor, verbose=terminal.verbose)),
-            *tables.legend("; ".join(map(str, machines)) if own else ""),
+            *tables.legend(vendor, "; ".join(map(str, machines)) if own else ""),
         ]
     )
     builds = [

@@ -8,7 +8,6 @@ import sys
 from argparse import Namespace
 from typing import NoReturn
 
-from archpin import registry
 from archpin.cli import parser
 from archpin.cli.terminal import Terminal
 from archpin.errors import ArchpinError, InstallError
@@ -85,16 +84,13 @@ def _detect(arguments: Namespace, terminal: Terminal) -> int:
 
     machine, notes, *_ = detect()
     profile = {"format": profiles.FORMAT, **profiles.to_json(machine)}
-    level = (
-        f", {machine.driver.vendor.runtime_title} {dotted(machine.driver.level)}"
-        if machine.driver.level
-        else ""
-    )
-    lines = [
-        *(f"GPU {index}: {gpu}" for index, gpu in enumerate(machine.gpus)),
-        f"Driver {machine.driver.version or 'of unknown version'}{level}",
-    ]
-    terminal.show(lines if machine.gpus else [f"No {registry.vendor_titles()} GPU was found."])
+    driver, lines = machine.driver, [f"GPU {index}: {gpu}" for index, gpu in enumerate(machine.gpus)]
+    level = f"{driver.vendor.runtime_title} {dotted(driver.level)}" if driver.level else ""
+    if driver.vendor.driver_matters:
+        lines.append(f"Driver {driver.version or 'of unknown version'}, {level}".removesuffix(", "))
+    elif level:
+        lines.append(f"The system has {level}")
+    terminal.show(lines if machine.gpus else ["No GPU was found."])
     terminal.data(profile)
     for note in notes:
         terminal.note(note)

@@ -143,16 +143,18 @@ def _targets(parser: Parser, *, gpus: bool = True, foreign: bool = True) -> None
             group,
             "--gpu",
             metavar="NAME",
-            help='P100, "RTX 4090", sm_60, A100@535 or none; repeat or use commas (default: detect)',
+            help='P100, "RTX 4090", sm_60, A100@535, MI300X, gfx1100, "Arc B580" or none; repeat or use commas (default: detect)',
         )
         group.add_argument(
-            "--driver", metavar="VERSION", help="535 or 535.161.08 (default: the newest for that GPU)"
+            "--driver",
+            metavar="VERSION",
+            help="NVIDIA's, as 535 or 535.161.08 (default: the newest for that GPU)",
         )
         _many(
             group,
             "--machine",
             metavar="FILE",
-            help="a profile from `archpin detect`, or saved nvidia-smi output",
+            help="a profile from `archpin detect`, or saved nvidia-smi or rocminfo output",
         )
     group.add_argument(
         "--python", metavar="PATH", help="an interpreter or environment (default: the active one)"

@@ -22,8 +22,16 @@ def _field(label: str, value: str) -> str:
 
 
 def inspection(found: Inspection, *, verbose: bool) -> Iterator[str]:
-    facts, vendor, generations = found.facts, found.vendor, found.vendor.generations()
     yield found.name
+    yield from _device_code(found, verbose=verbose)
+    for vendor, facts in found.others.items():
+        yield _field(f"Also {vendor.title}", " ".join(map(str, facts.targets)))
+    for (gpu, driver, _), verdict in found.yours.items():
+        yield f"  On {gpu}{f' with {driver}' if str(driver) else ''}: {verdict.reason}."
+
+
+def _device_code(found: Inspection, *, verbose: bool) -> Iterator[str]:
+    facts, vendor, generations = found.facts, found.vendor, found.vendor.generations()
     if not facts.code:
         yield (
             "  Unknown: the device code that matters was not reached within the read budget."
@@ -31,9 +39,11 @@ def inspection(found: Inspection, *, verbose: bool) -> Iterator[str]:
             else f"  It has no {vendor.runtime_title} device code."
         )
         return
-    yield _field(
-        vendor.runtime_title,
-        dotted(facts.runtime) if facts.runtime else ", ".join(map(str, sorted(facts.majors))) or "unknown",
+    version = dotted(facts.runtime) if facts.runtime else ", ".join(map(str, sorted(facts.majors)))
+    yield (
+        _field(vendor.runtime_title, version or "unknown")
+        if vendor.majors()
+        else _field("For", f"{vendor.title} GPUs")
     )
     yield _field("Targets", " ".join(map(str, facts.targets)))
     for label, status in (
@@ -55,14 +65,14 @@ def inspection(found: Inspection, *, verbose: bool) -> Iterator[str]:
     needs = min(
         (verdict.needs for verdict in found.verdicts.values() if verdict.status <= Status.JIT), default=()
     )
-    if needs:
+    if needs and vendor.driver_matters:
         yield _field(
             "Driver",
             f"{vendor.lowest_driver(needs) or f'one for {vendor.runtime_title} {dotted(needs)}'} or newer",
         )
     if found.bytes_read and found.size:
         yield _field("Read", f"{size(found.bytes_read)} of {size(found.size)}")
-    for sample in found.survey.samples:
+    for sample in facts.survey.samples:
         if verbose and sample.counts:
             yield f"  {sample.library}"
             yield from (f"  {number:>6} x {targets}" for targets, number in sample.counts.items())
@@ -99,13 +109,18 @@ def matrix(rows: list[Row], own: Collection[Number], vendor: Vendor, *, verbose:
         " ", "", "", "", {each: "" if each in own else vendor.common_gpus.get(each, "") for each in columns}
     )
     yield line(
-        " ", "version", vendor.runtime_title, "driver", {each: f"{each[0]}{each[1]}" for each in columns}
+        " ",
+        "version",
+        vendor.runtime_title,
+        "driver" * vendor.driver_matters,
+        {each: vendor.column_for(each) for each in columns},
     )
     for newest, *older in groups.values():
         version, runtime = str(newest.release.version), dotted(newest.runtime or ())
         if older:
             oldest = older[-1].release.version
             version = f"{dotted(oldest.release[: 2 if oldest.major else 3])}-{version}"
+        version = version if len(version) <= 16 else version.partition("+")[0]
         if any(row.runtime != newest.runtime for row in older):
             runtime = f"{runtime.partition('.')[0]}.x"
         driver = (vendor.lowest_driver(newest.needs) or "newer").partition(".")[0] if newest.needs else ""
@@ -114,7 +129,7 @@ def matrix(rows: list[Row], own: Collection[Number], vendor: Vendor, *, verbose:
     yield ""
 
 
-def legend(machines: str) -> Iterator[str]:
-    yield "Columns are sm numbers. yes: native code. jit: compiled by the driver. -: fails."
+def legend(vendor: Vendor, machines: str) -> Iterator[str]:
+    yield f"Columns are {vendor.columns_are}. yes: native code. jit: compiled by the driver. -: fails."
     if machines:
         yield f"[ ] is your GPU. * runs on {machines}."

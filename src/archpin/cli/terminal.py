@@ -10,7 +10,6 @@ import threading
 from collections.abc import Iterable
 from typing import TextIO
 
-from archpin import registry
 from archpin.events import Event
 from archpin.secrets import redact
 
@@ -64,7 +63,7 @@ class Terminal:
         self._write(
             sys.stderr,
             [
-                f"No {registry.vendor_titles()} GPU was found here.",
+                "No GPU was found here.",
                 'Which GPU will this run on? Give a name such as T4 or "RTX 4090", or none:',
             ],
         )

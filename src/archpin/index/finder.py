@@ -115,6 +115,18 @@ class Finder:
             own, *offered = jobs
         return [*own.files, *self._admitted(project, itertools.chain(*offered), own.files)]
 
+    def root_of(self, file: File, project: str, build: str) -> str:
+        """The index or page that lists a file. On a framework's index, the folder of its build."""
+        folders = (each.source_for(file, project, build) for each in self.settings.frameworks)
+        folder = next(filter(None, folders), None) if file.from_framework else None
+        return folder[0] if folder else file.source.removesuffix(f"/{project}/")
+
+    def files_beside(self, project: str, wanted: TagFilter, root: str) -> list[File]:
+        """A project's files in a folder of a framework's index, which `files` does not look into."""
+        owners = (each for each in self.settings.frameworks if each.url and each.recognizes(root))
+        places = (_Place(each, f"{root}/{project}/") for each in owners)
+        return [file for place in places for file in self._framework_files(place, project, wanted)]
+
     def _framework_pages(self, project: str, *, build_named: bool) -> list[_Place]:
         indexes = self.settings.frameworks
         return [

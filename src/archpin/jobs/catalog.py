@@ -14,10 +14,12 @@ from archpin.files import write_all
 from archpin.index.client import Client
 from archpin.index.finder import Finder, variant_of
 from archpin.index.pages import File
+from archpin.model.builds import parse_label
 from archpin.planning.judging import has_checked_stack
 from archpin.planning.loading import has_linkage
 from archpin.planning.model import Package
 from archpin.planning.stated import framework_need
+from archpin.plugins import rules
 from archpin.plugins.packages import Release
 from archpin.tables import table
 from archpin.target.python import Python, platform_named
@@ -82,7 +84,8 @@ def build(
 
 def _observations(project: str, file: File, reader: WheelReader) -> Iterator[Observation[Any]]:
     """All that a plan may ask about a wheel."""
-    vendor, metadata = registry.vendor(), reader.metadata(file)
+    by_label = registry.vendor_for(parse_label(variant_of(file) or "").runtime)
+    vendor, metadata = by_label or rules.vendor_named_in(project) or registry.vendor(), reader.metadata(file)
     yield reader.survey_of(file, vendor)
     if "linux" in file.tags:
         package = Package(
@@ -109,4 +112,4 @@ def _wheels(finder: Finder, project: str, wanted: Callable[[str], bool]) -> list
     if project in finder.outages:
         raise finder.outages[project]
     releases = (file for file in files if file.is_wheel and not file.version.is_prerelease)
-    return [file for file in releases if file.sha256 and (variant_of(file) or "cu").startswith("cu")]
+    return [file for file in releases if file.sha256 and variant_of(file) != "cpu"]

@@ -83,7 +83,7 @@ def _driver(targets: Targets) -> Iterator[Finding]:
         if not targets.machines or detection.half_upgraded:
             yield Finding("error", "driver", detection.message, detection.hints[0])
     elif detection.hidden and not detection.machine.gpus and targets.machines != (NO_GPU,):
-        variable = detection.machine.driver.vendor.hiding_variable
+        variable = detection.hidden_by
         message = f"{variable} hides every GPU, so programs here compute on the CPU."
         yield Finding("error", "driver", message, f"unset {variable}")
     else:

@@ -10,18 +10,20 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from archpin import registry
 from archpin.errors import NothingFitsError, UsageError
 from archpin.index.pages import File
 from archpin.jobs.session import Session
-from archpin.model.facts import Facts, Survey
+from archpin.model.facts import Facts
 from archpin.model.hardware import Device, devices, example_device, vendor_of
 from archpin.model.numbers import Number
 from archpin.model.verdicts import Status, Verdict, worst
 from archpin.planning.judging import release_of
+from archpin.planning.model import Package
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.plugins.interfaces import Vendor
-from archpin.plugins.packages import Context, Release, framework_of, label_in, rules_for
+from archpin.plugins.packages import Context, Release, foreign_build, framework_of, label_in, rules_for
 from archpin.requirements.model import Wanted, parse_wanted
 from archpin.resolver.model import is_exact
 from archpin.target.python import Python
@@ -34,12 +36,15 @@ _MOST_ROWS = 48
 class Inspection(NamedTuple):
     name: str
     vendor: Vendor
-    survey: Survey
     facts: Facts
     #: For each known GPU with the newest driver that it can have. Empty if it has no device code.
     verdicts: dict[Number, Verdict]
     size: int | None
     bytes_read: int
+    #: The verdict for each of the user's GPUs.
+    yours: dict[Device, Verdict]
+    #: The other vendors that it has device code for.
+    others: dict[Vendor, Facts]
 
 
 def target_vendor(session: Session) -> Vendor:
@@ -51,23 +56,48 @@ def _any_driver(vendor: Vendor, capability: Number) -> Device:
 
 
 def inspect(session: Session, subject: str) -> Inspection:
-    sources, size, vendor = session.connect(), None, target_vendor(session)
-    before = 0
-    if os.path.isfile(subject) and not subject.endswith(".whl"):
-        name, survey = subject, survey_library(Path(subject), vendor, whole=True)
-    else:
-        file = _file(subject, session.targets.python, sources)
-        before = sources.client.received
-        name, size, survey = file.filename, file.size, sources.reader.wheels.thorough_survey(file, vendor)
-    facts = vendor.conclude(survey)
+    """It is about the targets' vendor, unless the subject has code only for another's GPUs."""
+    sources, python = session.connect(), session.targets.python
+    context = Context(devices(session.targets.machines), python.system)
+    is_library = os.path.isfile(subject) and not subject.endswith(".whl")
+    file = None if is_library else _file(subject, python, sources, context)
+    before, wheels = sources.client.received, sources.reader.wheels
+
+    def facts_for(vendor: Vendor, *, thorough: bool) -> Facts:
+        if file is None:
+            return vendor.conclude(survey_library(Path(subject), vendor, whole=True))
+        return vendor.conclude((wheels.thorough_survey if thorough else wheels.quick_survey)(file, vendor))
+
+    found = {context.vendor: (first := facts_for(context.vendor, thorough=True))}
+    received = sources.client.received - before
+    for other in (each for each in registry.vendors() if each not in found and not first.survey.stated):
+        if (facts := facts_for(other, thorough=not first.uses_gpu)).code:
+            found[other] = facts
+    vendor = next((each for each in found if found[each].uses_gpu), context.vendor)
+    facts = found.pop(vendor)
     known = (_any_driver(vendor, each) for each in vendor.generations() if facts.code)
     verdicts = {
         gpu.capability: verdict for gpu, driver, _ in known if (verdict := facts.verdict(gpu, driver))
     }
-    return Inspection(name, vendor, survey, facts, verdicts, size, sources.client.received - before)
+    yours = {
+        each: first.verdict(each.gpu, each.driver)
+        if vendor is context.vendor
+        else foreign_build(vendor.runtime)
+        for each in context.devices
+    }
+    return Inspection(
+        file.filename if file else subject,
+        vendor,
+        facts,
+        verdicts,
+        file.size if file else None,
+        received if vendor is context.vendor else 0,
+        {device: verdict for device, verdict in yours.items() if verdict},
+        {other: each for other, each in found.items() if each.code},
+    )
 
 
-def _file(subject: str, python: Python, sources: Sources) -> File:
+def _file(subject: str, python: Python, sources: Sources, context: Context) -> File:
     if re.search(r"\.(so(\.\d+)*|dll|pyd)$", subject):
         raise UsageError(f"{subject} does not exist.")
     wanted = sources.reader.named([parse_wanted(subject)._replace(marker=None)], python)[0]
@@ -75,10 +105,14 @@ def _file(subject: str, python: Python, sources: Sources) -> File:
         if file := sources.reader.linked(wanted.link).file:
             return file
         raise UsageError(f"{subject} is not a wheel, so it holds no device code yet.")
-    return next(_builds(wanted, python, sources))[0]
+    files = next(_builds(wanted, python, sources, context))
+    own = (
+        each for each in files if release_of(wanted.name, each).properties.runtime == context.vendor.runtime
+    )
+    return files[0] if context.vendor is registry.vendor() else next(own, files[0])
 
 
-def _builds(wanted: Wanted, python: Python, sources: Sources) -> Iterator[list[File]]:
+def _builds(wanted: Wanted, python: Python, sources: Sources, context: Context) -> Iterator[list[File]]:
     """For each version that matches, newest first, one wheel of each build, the default index's first."""
     found, name = False, wanted.name
     named = bool(label_in(wanted.specifier))
@@ -92,7 +126,7 @@ def _builds(wanted: Wanted, python: Python, sources: Sources) -> Iterator[list[F
         for file in sorted(wheels, key=lambda file: (file.from_framework, python.rank(file.tags) or 0)):
             release = release_of(name, file)
             released = is_exact(wanted.specifier) or not (file.yanked or version.is_prerelease)
-            if released and (named or not rules_for(name).only_on_request(release)):
+            if released and (named or not rules_for(name).only_on_request(release, context)):
                 best.setdefault(release.build, file)
         if best:
             found = True
@@ -123,13 +157,15 @@ def matrix(session: Session, subjects: list[str], columns: list[Number]) -> Iter
     vendor = yours.vendor
     examples = {capability: _any_driver(vendor, capability) for capability in columns}
 
-    def row(name: str, file: File) -> Row:
+    def row(name: str, file: File) -> Row | None:
         release = release_of(name, file)
         facts = (
             Facts(cpu=True)
             if release.build == "cpu"
-            else vendor.conclude(sources.reader.wheels.survey(file, vendor))
+            else sources.reader.facts(Package(release, file), vendor) or Facts()
         )
+        if facts.survey.foreign:
+            return None
 
         def status(context: Context) -> Status | None:
             verdict = rules.judge(release, facts, context) or (
@@ -151,12 +187,18 @@ def matrix(session: Session, subjects: list[str], columns: list[Number]) -> Iter
         }
         verdicts = (facts.verdict(device.gpu, device.driver) for device in examples.values())
         needs = min((each.needs for each in verdicts if each and each.status <= Status.JIT), default=())
-        return Row(release, facts.runtime, needs, cells, status(yours) if yours.devices else None)
+        return Row(
+            release,
+            release.properties.version[:2] or facts.runtime,
+            needs,
+            cells,
+            status(yours) if yours.devices else None,
+        )
 
-    for wanted, required in _subjects(subjects):
+    for wanted, required in _subjects(subjects, vendor):
         series: dict[tuple[Number, str], File] = {}
         try:
-            for files in _builds(wanted, python, sources):
+            for files in _builds(wanted, python, sources, yours):
                 for file in files:
                     depth = 2 if file.version.major else 3
                     series.setdefault(
@@ -166,16 +208,17 @@ def matrix(session: Session, subjects: list[str], columns: list[Number]) -> Iter
             if required:
                 raise
         chosen = [file for (_, build), file in series.items() if build != "cpu"][:_MOST_ROWS]
-        if chosen:
-            yield concurrently(partial(row, wanted.name), chosen)
+        if rows := list(filter(None, concurrently(partial(row, wanted.name), chosen))):
+            yield rows
     for error in {error.message: error for error in sources.finder.outages.values()}.values():
         session.note(f"{error.message} Its builds are not shown.")
 
 
-def _subjects(subjects: list[str]) -> Iterator[tuple[Wanted, bool]]:
+def _subjects(subjects: list[str], vendor: Vendor) -> Iterator[tuple[Wanted, bool]]:
     """The packages to show, each with whether the user named it."""
     for wanted in map(parse_wanted, subjects):
         framework = framework_of(wanted.name) if rules.is_framework(wanted.name) else None
         yield from (
-            (each, each is wanted) for each in (framework.matrix_subjects(wanted) if framework else [wanted])
+            (each, each is wanted)
+            for each in (framework.matrix_subjects(wanted, vendor) if framework else [wanted])
         )

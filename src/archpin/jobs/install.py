@@ -117,11 +117,11 @@ def _prepare_lock(session: Session, locks: list[Lock]) -> Prepared:
     """Take the first lock that runs here, starting with those that were made for these GPUs."""
     if len(locks) == 1:  # In a Docker build there is no GPU, and the lock says what it is for.
         session.targets.recorded = record.parse(locks[0].record, str(locks[0].path))
-    own = {device.gpu.capability for device in devices(session.targets.machines)}
+    own = {device.gpu.architecture for device in devices(session.targets.machines)}
 
     def made_for_others(lock: Lock) -> bool:
         recorded = record.parse(lock.record, str(lock.path))
-        return not (recorded and own <= {device.gpu.capability for device in devices(recorded.machines)})
+        return not (recorded and own <= {device.gpu.architecture for device in devices(recorded.machines)})
 
     options, sources, failures = session.options, session.connect(), []
     for lock in sorted(locks, key=made_for_others):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -53,7 +54,8 @@ def lock(session: Session, path: Path, *, split: bool, validate: bool = False) -
     if not (locks.is_pylock(path) or path.suffix == ".txt") or (split and path.name != "pylock.toml"):
         allowed = "pylock.toml" if split else "pylock.toml or pylock.<name>.toml, or end in .txt"
         raise UsageError(f"The lock must be named {allowed}, and not {path.name}.")
-    paths = sorted(path.parent.glob("pylock.sm*.toml")) if split else [path]
+    paths = list(filter(_is_from_split, sorted(path.parent.glob("pylock.*.toml")))) if split else [path]
+    session.targets.may_mix_vendors = split
     earlier = [_earlier(each) for each in paths if each.exists()]
     groups = [each.recorded for each in earlier if each.recorded]
     if groups:
@@ -97,6 +99,13 @@ def lock(session: Session, path: Path, *, split: bool, validate: bool = False) -
     for stale in {each for each in paths if split} - {output.path for output in outputs}:
         session.note(f"{stale} is no longer needed. Delete it, so that no node installs it.")
     return outputs
+
+
+def _is_from_split(path: Path) -> bool:
+    with contextlib.suppress(UsageError):
+        recorded = _earlier(path).recorded
+        return bool(recorded and locks.is_named_for(path, recorded.machines))
+    return False
 
 
 def _earlier(path: Path) -> _Earlier:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from archpin import registry
 from archpin.index.urls import public
+from archpin.model.hardware import vendor_of
 from archpin.model.numbers import dotted
 from archpin.planning import compiling
 from archpin.secrets import redact
@@ -34,6 +36,8 @@ class PlannedPackage:
     targets: list[str]
     #: Whether it is to be built from source.
     from_source: bool = False
+    #: The runtime of its device code, for any vendor, such as "rocm 7.2".
+    runtime: str | None = None
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,10 @@ class Installation(Resolution, Checkup):
 def _planned(package: Package, plan: Plan) -> PlannedPackage:
     file, facts, verdict = package.file, package.facts, package.verdict
     url = file.url if file else package.link and public(package.link.url)
+    vendor, runtime = (
+        vendor_of(plan.request.devices),
+        dotted(facts.runtime) if facts and facts.runtime else None,
+    )
     return PlannedPackage(
         package.name,
         str(package.version),
@@ -127,9 +135,10 @@ def _planned(package: Package, plan: Plan) -> PlannedPackage:
         else verdict.reason
         if verdict
         else None,
-        dotted(facts.runtime) if facts and facts.runtime else None,
+        runtime if vendor is registry.vendor() else None,
         list(map(str, facts.targets)) if facts else [],
         package.needs_build,
+        f"{vendor.runtime} {runtime or ''}".strip() if facts and facts.uses_gpu else None,
     )
 
 

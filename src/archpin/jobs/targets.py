@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
-from archpin import registry
 from archpin.errors import DriverError, NoGpuError, UsageError
 from archpin.jobs.options import Options
-from archpin.model.hardware import Detection, Machine
+from archpin.model.hardware import Detection, Machine, has_several_vendors
 from archpin.outputs.record import Recorded
 from archpin.settings.options import PipOptions
 from archpin.target import interpreter, machines
@@ -41,6 +41,8 @@ class Targets:
         self._settings = settings
         #: What the file in hand was written for. Set it before anything else is read.
         self.recorded: Recorded | None = None
+        #: Set by a job that gives each vendor's machines a plan of their own.
+        self.may_mix_vendors = False
         self.cleanup = ExitStack()
 
     @cached_property
@@ -109,10 +111,11 @@ class Targets:
 
     @cached_property
     def detection(self) -> Detection | DriverError:
-        try:
-            return machines.detect()
-        except DriverError as error:
-            return error
+        """Of this machine's vendors, the one whose GPU was named, or else the best."""
+        found = machines.detect_each()
+        named = {each.driver.maker for each in self._named(*self._options.gpu) if each.gpus}
+        own = (each for each in found if isinstance(each, Detection) and each.machine.gpus)
+        return next((each for each in own if each.machine.driver.maker in named), machines.choose(found))
 
     @property
     def here(self) -> Machine:
@@ -121,19 +124,42 @@ class Targets:
     @cached_property
     def machines(self) -> tuple[Machine, ...]:
         """Empty if none was named or found."""
+        found = self._machines()
+        if has_several_vendors(found) and not self.may_mix_vendors:
+            hint = "Name one vendor's. `archpin lock --split` writes a lock for each."
+            raise UsageError("One environment cannot serve the GPUs of several vendors.", [hint])
+        return found
+
+    def _machines(self) -> tuple[Machine, ...]:
         if named := self._named(*self._options.gpu):
             return named if self._foreign else tuple(map(self._with_real_driver, named))
         # To install, the GPU that is here beats the file's. To write the file again, it does not.
-        if self.recorded and self.recorded.machines and (self._foreign or not self.here.gpus):
+        if self.recorded and self.recorded.machines and (self._foreign or not self._beats(self.recorded)):
             self._note(f"Using the targets recorded in {self.recorded.where}. --gpu chooses others.")
             return tuple(map(self._with_stated_driver, self.recorded.machines))
-        if self.python.system == "darwin" or (not self.here.gpus and self._settings().torch_backend == "cpu"):
+        is_other_mac = (self.python.system == "darwin") != (sys.platform == "darwin")
+        if self.python.system == "darwin" and (is_other_mac or not self.here.gpus):
+            return (machines.NO_GPU,)
+        if is_other_mac:
+            return ()
+        if not self._has_discrete_gpu and self._settings().torch_backend == "cpu":
             return (machines.NO_GPU,)
         if isinstance(self.detection, DriverError) or not self.here.gpus:
             return ()
         for note in self.detection.notes:
             self._note(note)
         return (self._with_stated_driver(self.here),)
+
+    @property
+    def _has_discrete_gpu(self) -> bool:
+        return (
+            isinstance(self.detection, Detection) and bool(self.here.gpus) and not self.detection.integrated
+        )
+
+    def _beats(self, recorded: Recorded) -> bool:
+        """An integrated GPU says little about where an environment will run, unless the file is for its vendor."""
+        makers = {each.driver.maker for each in recorded.machines if each.gpus}
+        return self._has_discrete_gpu or (bool(self.here.gpus) and self.here.driver.maker in makers)
 
     def require_machines(self) -> tuple[Machine, ...]:
         """Never guess: ask, or fail."""
@@ -144,11 +170,8 @@ class Targets:
         if self._ask and (answered := self._named(self._ask())):
             self.machines = answered
             return answered
-        variable = self.detection.machine.driver.vendor.hiding_variable
-        hidden = f" {variable} hides those that are here." if self.detection.hidden else ""
-        raise NoGpuError(
-            f"No {registry.vendor_titles()} GPU was found, and none was named.{hidden}", _NAME_ONE
-        )
+        hidden = f" {self.detection.hidden_by} hides those that are here." if self.detection.hidden else ""
+        raise NoGpuError(f"No GPU was found, and none was named.{hidden}", _NAME_ONE)
 
     def _named(self, *gpus: str) -> tuple[Machine, ...]:
         return machines.named(
@@ -157,7 +180,10 @@ class Targets:
 
     def _with_real_driver(self, machine: Machine) -> Machine:
         """Where a named GPU is right here, its real driver beats an assumption."""
-        if machine.driver.assumed and any(map(self.here.has, machine.gpus)):
+        is_open = machine.driver.assumed or not (
+            machine.driver.vendor.driver_matters or machine.driver.runtime
+        )
+        if is_open and any(map(self.here.has, machine.gpus)):
             return machine._replace(driver=self.here.driver)
         return machine
 

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from archpin import registry
-from archpin.model.numbers import Number, dotted, number
+from archpin.model.numbers import Number, dotted
 
 
 class Build(NamedTuple):
@@ -41,9 +41,8 @@ class Build(NamedTuple):
 def parse_label(label: str) -> Build:
     abi = re.search(r"cxx11abi(true|false)", label)
     build = Build("", cxx11_abi=abi and abi[1] == "true")
-    # The CPU, and the runtimes that no vendor here serves.
-    if other := re.search(r"(?<![a-z])(cpu|xpu|rocm)(?:(?<=rocm)(\d+(?:\.\d+)*))?", label):
-        build = build._replace(runtime=other[1], version=number(other[2]) if other[2] else ())
+    if re.search(r"(?<![a-z])cpu", label):
+        build = build._replace(runtime="cpu")
     for plugin in registry.plugins():
         build = plugin.read_label(label, build)
     return build

@@ -36,6 +36,8 @@ class Survey(NamedTuple):
     folders: tuple[str, ...] = ()
     #: For a CPU build, whether it says that its project is also built for GPUs.
     has_gpu_builds: bool = False
+    #: For a build that is only for another vendor's GPUs, that vendor's runtime.
+    foreign: str = ""
 
     @property
     def is_empty(self) -> bool:

@@ -19,6 +19,8 @@ class Gpu(NamedTuple):
     capability: Number
     #: Its vendor's name. Empty for the default vendor.
     maker: str = ""
+    #: Its settings that device code must match, such as "xnack+".
+    modes: tuple[str, ...] = ()
 
     @property
     def vendor(self) -> Vendor:
@@ -36,7 +38,8 @@ class Driver(NamedTuple):
     """A driver. With neither `version` nor `runtime` it stands for the newest that there will ever be."""
 
     version: str | None = None
-    #: The runtime level that it reported. Its version does not always tell.
+    #: The runtime level that it reported: its version does not always tell. For a vendor whose drivers limit
+    #: nothing, the runtime that the system has.
     runtime: Number | None = None
     windows: bool = False
     assumed: bool = False
@@ -46,7 +49,8 @@ class Driver(NamedTuple):
     def newest_for(cls, *gpus: Gpu, windows: bool = False) -> Driver:
         """The newest driver that can drive all of these."""
         maker = gpus[0].maker if gpus else ""
-        return cls(registry.vendor(maker).newest_driver(gpus), None, windows, True, maker)
+        vendor = registry.vendor(maker)
+        return cls(vendor.newest_driver(gpus), None, windows, vendor.driver_matters, maker)
 
     @property
     def vendor(self) -> Vendor:
@@ -58,6 +62,8 @@ class Driver(NamedTuple):
         return self.runtime if self.runtime or not self.version else self.vendor.driver_level(self.version)
 
     def __str__(self) -> str:
+        if not self.vendor.driver_matters:
+            return f"{self.vendor.runtime_title} {dotted(self.runtime)}" if self.runtime else ""
         if self.assumed:
             return f"driver {self.version} (assumed)" if self.version else "the newest driver (assumed)"
         if self.version:
@@ -77,14 +83,14 @@ class Machine(NamedTuple):
 
     def has(self, gpu: Gpu) -> bool:
         """Whether it has a GPU that runs the same code."""
-        return any(own._replace(name=gpu.name) == gpu for own in self.gpus)
+        return any(own.architecture == gpu.architecture for own in self.gpus)
 
     def __str__(self) -> str:
         if not self.gpus:
             return "no GPU"
         counted = {gpu: self.gpus.count(gpu) for gpu in self.gpus}
         gpus = " + ".join(f"{count} x {gpu}" if count > 1 else str(gpu) for gpu, count in counted.items())
-        return f"{self.name + ': ' if self.name else ''}{gpus}, {self.driver}"
+        return f"{self.name + ': ' if self.name else ''}{gpus}, {self.driver}".removesuffix(", ")
 
 
 class Detection(NamedTuple):
@@ -94,6 +100,14 @@ class Detection(NamedTuple):
     hidden: int = 0
     #: What will stop programs from using them.
     faults: tuple[Finding, ...] = ()
+    #: Whether they are all part of the processor.
+    integrated: bool = False
+    #: The variable that hides them, if not the vendor's usual one.
+    variable: str = ""
+
+    @property
+    def hidden_by(self) -> str:
+        return self.variable or self.machine.driver.vendor.hiding_variable
 
 
 class Device(NamedTuple):
@@ -108,7 +122,7 @@ class Device(NamedTuple):
 def devices(machines: tuple[Machine, ...]) -> tuple[Device, ...]:
     """The distinct devices of a fleet, however many machines repeat them."""
     found = {
-        (gpu.capability, machine.driver, len(machine.gpus) > 1): gpu
+        ((gpu.capability, gpu.modes), machine.driver, len(machine.gpus) > 1): gpu
         for machine in machines
         for gpu in machine.gpus
     }
@@ -120,6 +134,10 @@ def vendor_of(targets: Sequence[Device]) -> Vendor:
     return targets[0].gpu.vendor if targets else registry.vendor()
 
 
+def has_several_vendors(machines: Sequence[Machine]) -> bool:
+    return len({gpu.maker for machine in machines for gpu in machine.gpus}) > 1
+
+
 def example_device(vendor: Vendor, capability: Number) -> Device:
     """A GPU of this kind, under the newest driver that it can have."""
     gpu = Gpu(vendor.architecture(capability), capability, "" if vendor is registry.vendor() else vendor.name)
@@ -129,9 +147,11 @@ def example_device(vendor: Vendor, capability: Number) -> Device:
 def alike(machines: tuple[Machine, ...]) -> list[tuple[Machine, ...]]:
     """Group the machines that differ in nothing that a verdict depends on, oldest GPUs first."""
     groups: dict[object, list[Machine]] = {}
-    for machine in sorted(machines, key=lambda machine: sorted(gpu.capability for gpu in machine.gpus)):
+    for machine in sorted(
+        machines, key=lambda machine: sorted((gpu.maker, gpu.capability) for gpu in machine.gpus)
+    ):
         essence = frozenset(
-            (device.gpu.capability, device.driver.level, device.shared) for device in devices((machine,))
+            (gpu._replace(name=""), driver.level, shared) for gpu, driver, shared in devices((machine,))
         )
         groups.setdefault(essence, []).append(machine)
     return [tuple(group) for group in groups.values()]

@@ -28,6 +28,10 @@ class Reason(Enum):
     FRAMEWORK = auto()
     #: A need that archpin worked out, and that pip and uv do not know of.
     INFERRED = auto()
+    #: It is a build for this vendor's GPUs, and nothing shows that it fails on this one.
+    LABEL = auto()
+    #: It is a build for another vendor's GPUs.
+    FOREIGN = auto()
     OTHER = auto()
 
 
@@ -47,6 +51,7 @@ class Verdict(NamedTuple):
 
 
 CPU_BUILD = Verdict(Status.CANNOT, "it is a CPU build", code=Reason.CPU_BUILD)
+UNREAD = Verdict(Status.UNKNOWN, "the device code that matters was not reached within the read budget")
 
 
 def native(*targets: str, evidence: str = "") -> Verdict:

@@ -14,6 +14,7 @@ from archpin.errors import UsageError
 from archpin.index import urls
 from archpin.index.pages import parse_version
 from archpin.index.settings import IndexSettings
+from archpin.model.hardware import Gpu, Machine
 from archpin.outputs import pylock, record
 from archpin.outputs.addresses import framework_pages, requirement_for
 from archpin.outputs.hashes import Hashes
@@ -123,9 +124,14 @@ def without_secrets(text: str, name: str, *, expands_variables: bool) -> str:
 
 def group_name(plan: Plan) -> str:
     """The `<name>` in pylock.<name>.toml."""
-    return (
-        "-".join(
-            dict.fromkeys(f"sm{''.join(map(str, device.gpu.capability))}" for device in plan.request.devices)
-        )
-        or "cpu"
-    )
+    return _group_name(device.gpu for device in plan.request.devices)
+
+
+def _group_name(gpus: Iterable[Gpu]) -> str:
+    return "-".join(dict.fromkeys(re.sub(r"[\W_]", "", gpu.architecture) for gpu in gpus)) or "cpu"
+
+
+def is_named_for(path: Path, machines: Iterable[Machine]) -> bool:
+    """Whether it has the name that --split gives to the lock for these machines."""
+    name = _group_name(gpu for machine in machines for gpu in machine.gpus)
+    return name != "cpu" and bool(re.fullmatch(rf"pylock\.{name}(-\d+)?\.toml", path.name))

@@ -23,7 +23,7 @@ def pins_for(
 ) -> PinSet:
     """`metadata` is that of the GPU packages."""
     pins = {
-        each.name: _pin(each, metadata.get(each.name), hashes.get(each.name), settings)
+        each.name: _pin(each, metadata.get(each.name), hashes.get(each.name), plan, settings)
         for each in plan.packages
         if not each.link
     }
@@ -61,13 +61,15 @@ def needs_pin(package: Package) -> bool:
     return package.is_gpu or bool(package.build.series) or bool(package.file and package.file.from_framework)
 
 
-def _pin(package: Package, metadata: Metadata | None, sha256: str | None, settings: IndexSettings) -> Pin:
+def _pin(
+    package: Package, metadata: Metadata | None, sha256: str | None, plan: Plan, settings: IndexSettings
+) -> Pin:
     file, name = package.file, package.name
-    chosen = (rules_for(name).extras(package.release, metadata) if metadata else None) or []
+    chosen = (
+        rules_for(name).extras(package.release, metadata, plan.request.devices) if metadata else None
+    ) or []
     # pip before 23.3 takes an extra only as its metadata spells it.
-    extra = (
-        next((each for each in metadata.extras if each.replace("_", "-") in chosen), "") if metadata else ""
-    )
+    extra = ",".join(each for each in metadata.extras if each.replace("_", "-") in chosen) if metadata else ""
     pin = Pin(
         name,
         package.version,

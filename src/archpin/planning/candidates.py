@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from packaging.specifiers import SpecifierSet
@@ -45,6 +45,21 @@ def allows(need: Need, package: Package) -> bool:
 def is_in_use(package: Package) -> bool:
     """The condition of a need on a framework, from a package that computes with it."""
     return not package.incidental
+
+
+@dataclass(frozen=True)
+class SameIndex:
+    """The condition of a need on a package that must come from the index at `root`."""
+
+    root: str
+
+    def __call__(self, package: Package) -> bool:
+        """A framework's index also lists at its top what its folders hold."""
+        file = package.file
+        if not (file and file.source) or package.link:
+            return True
+        own = file.source.removesuffix(f"/{package.name}/")
+        return own == self.root or (file.from_framework and self.root.startswith(f"{own}/"))
 
 
 def _came_from(package: Package, link: Link) -> bool:
@@ -121,8 +136,9 @@ class Candidates:
         )
 
     def _listing(self, name: str, needs: Sequence[Need]) -> Listing:
+        beside = next((need.condition.root for need in needs if isinstance(need.condition, SameIndex)), "")
         return self._sources.listings.of(
-            name, self._request.python, build_named=rules_for(name).names_build(name, needs)
+            name, self._request.python, build_named=rules_for(name).names_build(name, needs), beside=beside
         )
 
     def _all(self, name: str, needs: Sequence[Need]) -> Iterator[Outcome]:
@@ -203,7 +219,11 @@ class Candidates:
                 all(specifier.contains(file.version, prereleases=True) for specifier in specifiers)
                 and (pinned or nightly or not (file.from_framework and file.version.is_devrelease))
                 and (tie is None or self._honours(tie, file))
-                and (build_named or request.plain or not own.only_on_request(release_of(name, file)))
+                and (
+                    build_named
+                    or request.plain
+                    or not own.only_on_request(release_of(name, file), self._context)
+                )
                 # What the shipped tables rule out needs no verdict.
                 and all(
                     need.condition(Package(release_of(name, file), file)) for need in needs if need.condition

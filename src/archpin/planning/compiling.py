@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from archpin import registry
+from archpin.model.hardware import vendor_of
 from archpin.planning.model import Package, Plan
 from archpin.planning.reader import PackageReader, dependency
 from archpin.plugins.packages import Context
 from archpin.resolver.model import Need
 from archpin.target.python import Python
 from archpin.wheels.recipes import Recipe, name_in
+
+#: Stands for the version of a runtime whose builds name none.
+UNVERSIONED = (0,)
 
 
 def inherited_needs(package: Package, reader: PackageReader) -> Iterator[Need]:
@@ -41,11 +45,13 @@ def libraries(package: Package, recipe: Recipe, context: Context) -> list[Need]:
 def runtime_of(package: Package, plan: Plan) -> tuple[int, ...]:
     """The version of the runtime that it is to be compiled for. Empty for a build without device code."""
     recipe = plan.recipes[package.name]
+    vendor, framework = vendor_of(plan.request.devices), plan.by_name.get(recipe.framework)
     if not (plan.request.devices and recipe.has_kernels):
         return ()
-    framework = plan.by_name.get(recipe.framework)
     if recipe.framework:
-        return framework.build.version if framework else ()
+        has_source = set(vendor.source_languages) & set(recipe.source.languages)
+        is_for_gpus = framework and has_source and framework.build.runtime == vendor.runtime
+        return (framework.build.version or UNVERSIONED) if framework and is_for_gpus else ()
     needs = (need for need in plan.needs[package.name] if need.inferred and need.name in plan.by_name)
     return next((plan.by_name[need.name].version.release[:2] for need in needs), package.build.version)
 
@@ -64,7 +70,11 @@ def notes(plan: Plan) -> Iterator[str]:
     for package in (each for each in plan.changes if each.name in plan.recipes):
         recipe = plan.recipes[package.name]
         framework = plan.by_name.get(recipe.framework)
-        if "wheels" in recipe.row and runtime_of(package, plan):
+        vendor = vendor_of(plan.request.devices)
+        could = plan.request.devices and vendor.source_languages and recipe.has_kernels
+        if could and not runtime_of(package, plan):
+            yield f"{package} is compiled without device code, so it will not use the GPU."
+        if "wheels" in recipe.row and runtime_of(package, plan) and vendor is registry.vendor():
             flag = recipe.row["wheels"].format(
                 version=package.version.public, build=framework and framework.release.build
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from archpin.model.hardware import Machine, alike
+from archpin.model.hardware import Machine, alike, has_several_vendors
 from archpin.planning.attempts import NoPlanError
 from archpin.planning.model import Plan, Request
 from archpin.planning.planner import finish, plan_for
@@ -22,6 +22,8 @@ def split(request: Request, sources: Sources) -> list[Plan]:
     solved: dict[tuple[_Kind, ...], Plan | None] = {}
 
     def plan(group: tuple[_Kind, ...]) -> Plan | None:
+        if has_several_vendors(sum(group, ())):
+            return None
         if group not in solved:
             try:
                 solved[group] = best_plan(replace(request, machines=sum(group, ())), sources)

@@ -14,6 +14,7 @@ from archpin.planning.loading import Loading
 from archpin.planning.model import Package, Plan
 from archpin.planning.reader import dependency
 from archpin.planning.sources import Sources
+from archpin.planning.stated import framework_need
 from archpin.plugins import rules
 from archpin.plugins.packages import Context, rules_for
 from archpin.requirements.model import Wanted
@@ -76,6 +77,10 @@ class InstalledPackages:
         ):
             return package
         facts = self._sources.reader.facts(package, self._context.vendor)
+        if facts and facts.survey.foreign:
+            facts = facts._replace(
+                linked=bool(framework_need(self._sources.reader.metadata(package), self._python))
+            )
         return replace(
             package,
             release=release._replace(build=rules_for(name).builds(release, facts, self._context)[0]),
@@ -93,8 +98,8 @@ class InstalledPackages:
 
     @cached_property
     def _asked_extras(self) -> dict[str, set[str]]:
-        """For each package, the extras that other installed packages require of it."""
-        asked: dict[str, set[str]] = {name: set() for name in self.installed}
+        """For each package, the extras that the GPUs or other installed packages require of it."""
+        asked = {name: set(self._extras_for_gpus(name)) for name in self.installed}
         pending = list(self.installed)
         while pending:
             name = pending.pop()
@@ -103,6 +108,13 @@ class InstalledPackages:
                     asked[wanted.name].update(wanted.extras)
                     pending.append(wanted.name)
         return asked
+
+    def _extras_for_gpus(self, name: str) -> list[str]:
+        release, on_disk = Package.on_disk(self.installed[name]).release, self._sources.reader.on_disk
+        return (
+            rules_for(name).extras(release, on_disk.metadata(self.installed[name]), self._context.devices)
+            or []
+        )
 
     def _present_extras(self, name: str, lines: list[str]) -> Iterator[Wanted]:
         """Nothing records which extras a user asked for, so take each whose packages are all there."""

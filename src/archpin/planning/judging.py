@@ -77,12 +77,8 @@ class Judge:
             return [rejection]
         if rejection := self._executable_stack(package):
             return [rejection]
-        if (
-            package.needs_build
-            and context.devices
-            and not context.plain
-            and "libraries" in row_for(release.name)
-        ):
+        row = row_for(release.name) if package.needs_build and context.devices and not context.plain else {}
+        if "libraries" in row and context.vendor.name in row:
             return self._for_each_runtime(package)
         own = rules_for(release.name)
         facts = None
@@ -91,12 +87,13 @@ class Judge:
             if framework and (rejection := self._without_framework(package, framework)):
                 return [rejection]
             facts = self._sources.reader.facts(package, context.vendor)
-            if facts and framework and facts.code:
+            if facts and framework and (facts.code or facts.survey.foreign):
                 facts = facts._replace(linked=True)  # An extension shares its framework's runtime.
         outcomes: list[Outcome] = []
         for build in own.builds(release, facts, context):
             built = release._replace(build=build)
-            if not _is_sdist(package) and own.extras(built, self._sources.reader.metadata(package)) is None:
+            metadata = None if _is_sdist(package) else self._sources.reader.metadata(package)
+            if metadata and own.extras(built, metadata, context.devices) is None:
                 continue
             verdict = rules.judge(built, facts, context)
             outcomes.append(

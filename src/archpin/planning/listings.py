@@ -30,15 +30,15 @@ class Listings:
     def has_prebuilt(self, name: str, python: Python) -> bool:
         return self._has_prebuilt((name, python))
 
-    def of(self, name: str, python: Python, *, build_named: bool = False) -> Listing:
-        return self._listings((name, python, build_named and self._finder.lists_builds_apart(name)))
+    def of(self, name: str, python: Python, *, build_named: bool = False, beside: str = "") -> Listing:
+        return self._listings((name, python, build_named and self._finder.lists_builds_apart(name), beside))
 
     def give_up_on_download_host(self, error: FetchError) -> None:
         self._finder.give_up_on_download_host(error)
         self._listings = Once(self._list)
 
-    def _list(self, key: tuple[str, Python, bool]) -> Listing:
-        name, python, build_named = key
+    def _list(self, key: tuple[str, Python, bool, str]) -> Listing:
+        name, python, build_named, beside = key
         settings = self._finder.settings
         # macOS has one build, and the default index has it.
         frameworks = (
@@ -47,7 +47,8 @@ class Listings:
             or name in settings.framework_ties
         )
         listing = defaultdict(list)
-        for file in self._finder.files(name, python.fits, frameworks=frameworks, build_named=build_named):
+        files = self._finder.files(name, python.fits, frameworks=frameworks, build_named=build_named)
+        for file in (*files, *self._finder.files_beside(name, python.fits, beside)):
             listing[public(file.version)].append(file)
         newest_first = sorted(listing.items(), key=lambda item: item[0], reverse=True)
         if not any(file.tier for files in listing.values() for file in files):

@@ -71,13 +71,14 @@ def corrections(wanted: Wanted, plan: Plan) -> Iterator[str]:
             yield f"{wanted} is the same build as {chosen}."
         else:
             yield f"Replaced {wanted} by {chosen} ({build or 'the default build'}), which fits this machine."
-    elif build and any(_names_other_major(extra, chosen) for extra in wanted.extras):
+    elif build and any(_names_other_build(extra, chosen) for extra in wanted.extras):
         yield f"Replaced {wanted} by {chosen}, which fits this machine."
 
 
-def _names_other_major(extra: str, chosen: Package) -> bool:
-    version = parse_label(extra).version if rules_for(chosen.name).selects_build(chosen.name, extra) else ()
-    return bool(version) and version[0] not in chosen.majors
+def _names_other_build(extra: str, chosen: Package) -> bool:
+    named = parse_label(extra)
+    is_choice = named.runtime and rules_for(chosen.name).selects_build(chosen.name, extra)
+    return bool(is_choice) and not named._replace(version=named.version[:1]).admits(chosen.build)
 
 
 def _doubts(package: Package, context: Context) -> Iterator[str]:
@@ -92,10 +93,16 @@ def _doubts(package: Package, context: Context) -> Iterator[str]:
     if verdict and verdict.status is Status.UNKNOWN:
         yield f"It is unknown whether {package} runs: {verdict.reason}."
     if verdict and verdict.status is Status.JIT and not rules.is_brought_along(package.name):
-        yield f"{package} has only PTX for this GPU. The driver compiles it, so the first run is slow."
+        code = context.vendor.portable_code
+        yield f"{package} has only {code} for this GPU. The driver compiles it, so the first run is slow."
+    if package.facts and not verdict and (other := registry.vendor_for(package.facts.survey.foreign)):
+        yield f"{package} has device code only for {other.title} GPUs, so it will compute on the CPU."
     if package.facts and package.facts.survey.has_gpu_builds and not verdict and "cpu" not in package.name:
         yield f"{package} says that it is a CPU build, so it will not use the GPU."
-    if package.needs_build and package.is_gpu and not rules_for(package.name).build_is_extra(package.name):
+    has_own_code = rules.stands_alone(package.name) and not rules_for(package.name).build_is_extra(
+        package.name
+    )
+    if package.needs_build and package.is_gpu and has_own_code:
         yield f"{package} is built from source, so its device code could not be checked."
     if why := rules.floor(package.release, context.devices):
         yield f"{package} is unsupported here: {why}."

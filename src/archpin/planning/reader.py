@@ -9,11 +9,12 @@ from typing import TypeVar
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from archpin import registry
 from archpin.errors import UsageError
 from archpin.index import urls
 from archpin.index.client import Client
 from archpin.index.pages import File, parse_version, split_filename
-from archpin.model.facts import Facts
+from archpin.model.facts import Facts, Survey
 from archpin.planning.model import Package
 from archpin.plugins.interfaces import Vendor
 from archpin.plugins.packages import Release
@@ -89,11 +90,18 @@ class PackageReader:
         return self.wheels.record(package.file) if package.file and package.file.is_wheel else {}
 
     def _conclude(self, source: File | Installed, vendor: Vendor) -> Facts:
-        return vendor.conclude(
-            self.wheels.survey(source, vendor)
-            if isinstance(source, File)
-            else self.on_disk.survey(source, vendor)
-        )
+        """What the catalog shows to be built for one runtime of the usual vendor needs no read for another."""
+        usual = registry.vendor()
+        if vendor is not usual and isinstance(source, File) and self.wheels.is_catalogued(source, usual):
+            known = self._conclusions((source, usual))
+            if known.cpu or (known.linked and not known.alternatives):
+                return vendor.conclude(Survey(stated="cpu") if known.cpu else Survey(foreign=usual.runtime))
+        return vendor.conclude(self._survey(source, vendor))
+
+    def _survey(self, source: File | Installed, vendor: Vendor) -> Survey:
+        if isinstance(source, File):
+            return self.wheels.survey(source, vendor)
+        return self.on_disk.survey(source, vendor)
 
     def named(self, requirements: Iterable[Wanted], python: Python) -> tuple[Wanted, ...]:
         """The requirements that apply to `python`, with a name for each link that had none."""

@@ -52,6 +52,7 @@ def remedies(failed: NoPlanError, request: Request, sources: Sources) -> Iterato
         yield from _other_versions(request, attempt)
     if hardware:
         yield from _newer_driver(request, attempt)
+        yield from _imitating(request, attempt)
     for name in [name for name in refused if not rules.is_gpu_name(name)][:2]:
         if attempt(request.with_leeway(accepted=request.leeway.accepted | {name})):
             yield f"--accept {name}, which takes it although its GPU code will not run"
@@ -92,13 +93,30 @@ def _other_versions(request: Request, attempt: Attempt) -> Iterator[str]:
 
 def _newer_driver(request: Request, attempt: Attempt) -> Iterator[str]:
     def updated(machine: Machine) -> Machine:
-        if machine.driver.assumed:
+        if machine.driver.assumed or not machine.driver.vendor.driver_matters:
             return machine
         return machine._replace(driver=Driver.newest_for(*machine.gpus, windows=machine.driver.windows))
 
     newest = tuple(map(updated, request.machines))
     if devices(newest) != request.devices and (plan := attempt(replace(request, machines=newest))):
         yield f"driver {plan.lowest_driver} or newer" if plan.lowest_driver else "a newer driver"
+
+
+def _imitating(request: Request, attempt: Attempt) -> Iterator[str]:
+    offers = {
+        gpu: offer
+        for gpu, _, _ in request.devices
+        if (offer := gpu.vendor.imitation(gpu, request.python.system))
+    }
+    machines = tuple(
+        machine._replace(gpus=tuple(offers[gpu][0] if gpu in offers else gpu for gpu in machine.gpus))
+        for machine in request.machines
+    )
+    if offers and (plan := attempt(replace(request, machines=machines))):
+        builds = ", ".join(str(each) for each in plan.packages if rules.is_framework(each.name))
+        for other, setting in dict.fromkeys(offers.values()):
+            gets = f", which gets {builds}" if builds else ""
+            yield f"{setting} wherever it runs, to pass for {other.architecture} (--gpu {other.architecture}){gets}"
 
 
 def _apart(request: Request, attempt: Attempt) -> Iterator[str]:

@@ -12,8 +12,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from archpin import registry
+from archpin.index import urls
 from archpin.planning import compiling
-from archpin.planning.candidates import Candidates, allows, is_in_use
+from archpin.planning.candidates import Candidates, SameIndex, allows, is_in_use
 from archpin.planning.loading import Inferred, Loading
 from archpin.planning.model import Package, Rejection, Request
 from archpin.planning.reader import dependency
@@ -146,7 +147,8 @@ class IndexRepository:
         if not (request.verbatim or request.plain or package.name in request.leeway.accepted):
             added = (*added, *compiling.inherited_needs(package, self._sources.reader))
         needs = [need for need in added if need.name not in request.excluded]
-        if request.devices and (majors := package.majors) and package.name not in request.leeway.accepted:
+        is_exempt = package.name in request.leeway.accepted or rules.is_foreign(package.name, self._context)
+        if request.devices and (majors := package.majors) and not is_exempt:
             between = (f"!={major}" for major in range(min(majors), max(majors)) if major not in majors)
             needs.insert(
                 0,
@@ -224,7 +226,11 @@ class IndexRepository:
         metadata = self._sources.reader.metadata(package)
         if extra and extra not in [canonicalize_name(each) for each in metadata.extras]:
             self.unknown_extras[package, extra] = f"{package} has no extra {extra!r}."
-        extras = [extra] if extra else rules_for(package.name).extras(package.release, metadata)
+        extras = (
+            [extra]
+            if extra
+            else rules_for(package.name).extras(package.release, metadata, self._context.devices)
+        )
         if extras is None:
             return [
                 Need.ruling_out(package.name, package.version, f"it has no extra {package.release.build!r}")
@@ -238,12 +244,26 @@ class IndexRepository:
                 continue
             if wanted := dependency(line):
                 if any(self._request.python.applies(wanted.marker, each) for each in active):
-                    needs += self._needs_for(wanted, typed=False, user=package.name)
+                    found = self._needs_for(wanted, typed=False, user=package.name)
+                    needs += (self._tied_to_index(need, package) for need in found)
             elif not package.installed and (not named or set(named) & set(active)):
                 return [
                     Need.ruling_out(package.name, package.version, f"its requirement {line!r} is not valid")
                 ]
         return needs
+
+    def _tied_to_index(self, need: Need, user: Package) -> Need:
+        """A GPU build's runtime comes from that build's index. A folder of wheels need not be complete."""
+        file = user.file
+        if not (file and file.source and rules_for(need.name).comes_with_user(need.name)) or user.link:
+            return need
+        is_build = (
+            user.version.local or file.from_framework or rules_for(user.name).comes_with_user(user.name)
+        )
+        if not is_build or urls.local_path(file.url) or self._request.plain:
+            return need
+        root = self._sources.finder.root_of(file, user.name, user.release.build)
+        return replace(need, condition=SameIndex(root), why=f"from {root}")
 
     def _prefetch(self, needs: Iterable[Need]) -> None:
         """Follow the likeliest candidates through the graph, ahead of the resolver."""

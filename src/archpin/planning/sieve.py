@@ -64,8 +64,10 @@ class Sieve:
         elif outcome.verdict.status is Status.RUNS:
             self._has_runtime |= bool(counts and outcome.majors and not rules.is_gpu_name(self._name))
             yield outcome
-        elif outcome.verdict.status is Status.UNKNOWN and (
-            self._own.must_show_code(self._name) or self._ruled_out
+        elif (
+            outcome.verdict.status is Status.UNKNOWN
+            and outcome.verdict.code is not Reason.LABEL
+            and (self._own.must_show_code(self._name) or self._ruled_out)
         ):
             self._unknown.append(outcome)
         else:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from archpin.planning.model import Package
 from archpin.planning.reader import PackageReader
 from archpin.plugins import rules
+from archpin.plugins.packages import rules_for
 from archpin.target.installed import Installed, Record
 from archpin.wheels.reader import is_native
 
@@ -66,8 +67,14 @@ def suspects(
     planned: Iterable[Package], others: Mapping[str, Installed]
 ) -> Iterator[tuple[Package, Package]]:
     """Pairs of a planned package with another, or with one of the `others` that are installed."""
+    by_name = {each.name: each for each in planned}
+    for name, package in by_name.items():
+        if (replaced := rules_for(name).replaces(name)) and replaced in by_name:
+            yield package, by_name[replaced]
+        elif replaced and replaced in others:
+            yield package, Package.on_disk(others[replaced])
     groups: dict[str, dict[str, Package]] = defaultdict(dict)
-    own = [each for each in planned if not (each.needs_build or rules.is_brought_along(each.name))]
+    own = [each for each in by_name.values() if not (each.needs_build or rules.is_brought_along(each.name))]
     for package in own:
         for key in {package.name.partition("-")[0], *_folders(package)}:
             groups[key][package.name] = package
@@ -108,7 +115,8 @@ def settle(one: Package, other: Package, typed: Collection[str], reader: Package
     records = {each: reader.record(each) for each in (one, other)}
 
     def is_for_gpus(package: Package) -> bool:
-        return _has_device_code(package) or "gpu" in package.name.split("-")
+        name = package.name
+        return _has_device_code(package) or "gpu" in name.split("-") or bool(rules_for(name).replaces(name))
 
     def merit(package: Package) -> tuple[bool, bool, bool, int, str]:
         size = sum(int(size) for _, size in records[package].values() if size.isdigit())

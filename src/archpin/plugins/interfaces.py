@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from archpin.model.hardware import Detection, Driver, Machine
+from archpin.model.numbers import Number, dotted
 
 if TYPE_CHECKING:
     from archpin.audit.environment import Environment
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from archpin.model.facts import Facts, Sample, Survey
     from archpin.model.findings import Finding
     from archpin.model.hardware import Device, Gpu
-    from archpin.model.numbers import Number
     from archpin.model.verdicts import Verdict
     from archpin.planning.model import Plan
     from archpin.plugins.packages import Binary, Context, PackageRules, Release
@@ -110,18 +110,35 @@ class Vendor(Plugin, ABC):
     #: The runtime, as `Build.runtime` and JSON keys spell it, and as users read it.
     runtime: ClassVar[str]
     runtime_title: ClassVar[str]
-    #: The variable that hides GPUs from a program.
-    hiding_variable: ClassVar[str]
+    #: The variable that hides GPUs from a program, if there is one.
+    hiding_variable: ClassVar[str] = ""
     #: Raise this when a survey of the same wheel would come out differently.
     survey_version: ClassVar[int] = 1
     #: The ELF section that holds device code.
     code_section: ClassVar[bytes] = b""
-    #: The ending of the source files for its GPUs, without the dot.
-    source_language: ClassVar[str] = ""
+    #: What a library with such code has among its first names, or its sections.
+    code_signs: ClassVar[Sequence[bytes]] = ()
+    #: Packages of its runtime that need no read: the build that requires them has chosen them.
+    unread: ClassVar[re.Pattern[str] | None] = None
+    #: The endings of the source files for its GPUs, without the dot.
+    source_languages: ClassVar[Collection[str]] = ()
+    #: What it calls the device code that a driver compiles on first use.
+    portable_code: ClassVar[str] = "SPIR-V"
+    #: Whether a driver's version limits the builds that run.
+    driver_matters: ClassVar[bool] = True
+    #: The hosts of its own package indexes, which answer 403 for a project that they lack.
+    index_hosts: ClassVar[re.Pattern[str] | None] = None
     #: A command whose saved output `machines_in` reads.
     listing_command: ClassVar[str] = ""
     #: The columns of `archpin matrix`, each with a GPU that stands for it.
     common_gpus: ClassVar[Mapping[Number, str]] = {}
+    #: What `column_for` gives.
+    columns_are: ClassVar[str] = "architectures"
+
+    @property
+    def without_gpus(self) -> dict[str, str]:
+        """The variables that keep a program on the CPU."""
+        return {self.hiding_variable: ""} if self.hiding_variable else {}
 
     def detect(self) -> Detection:
         """The GPUs that a program here can use. A driver that is there and fails raises `DriverError`."""
@@ -133,6 +150,14 @@ class Vendor(Plugin, ABC):
 
     @abstractmethod
     def architecture(self, capability: Number) -> str: ...
+
+    def column_for(self, capability: Number) -> str:
+        """The architecture in five characters or fewer."""
+        return self.architecture(capability)
+
+    def spell(self, gpu: Gpu) -> str:
+        """Its capability in a profile: numbers, or a name that `gpu_named` reads."""
+        return dotted(gpu.capability)
 
     def generations(self) -> Mapping[Number, Generation]:
         return {}
@@ -196,9 +221,9 @@ class Vendor(Plugin, ABC):
         """Why the release's GPU builds fail on a GPU that came after it."""
         return None
 
-    def is_optional(self, package: str, device: Device) -> bool:
-        """Whether it is a library that ordinary training does without."""
-        return False
+    def imitation(self, gpu: Gpu, system: str) -> tuple[Gpu, str] | None:
+        """Another GPU whose code this one is well known to run, with what the user must set for that."""
+        return None
 
     def library_needs(self, binary: Binary, requires: Sequence[str], context: Context) -> Iterable[Need]:
         """Needs on the packages with the libraries that it loads. `requires` are its stated requirements."""
@@ -300,7 +325,9 @@ class Framework(Plugin):
         """Limits that follow from the user's settings."""
         return ()
 
-    def declared_build(self, contents: Contents, libraries: Sequence[Member]) -> Survey | None:
+    def declared_build(
+        self, contents: Contents, libraries: Sequence[Member], vendor: Vendor
+    ) -> Survey | None:
         """What a wheel of its family states about its own build."""
         return None
 
@@ -316,7 +343,7 @@ class Framework(Plugin):
         """Where else to look, when GPUs ruled out every build of these packages."""
         return ()
 
-    def matrix_subjects(self, wanted: Wanted) -> Sequence[Wanted]:
+    def matrix_subjects(self, wanted: Wanted, vendor: Vendor) -> Sequence[Wanted]:
         """The packages whose device code decides for the framework."""
         return [wanted]
 

@@ -17,7 +17,7 @@ from archpin.model.builds import Build, parse_label
 from archpin.model.facts import Facts
 from archpin.model.hardware import Device, vendor_of
 from archpin.model.linkage import Linkage
-from archpin.model.verdicts import CPU_BUILD, Status, Verdict
+from archpin.model.verdicts import CPU_BUILD, Reason, Status, Verdict
 from archpin.requirements.model import Wanted
 from archpin.resolver.model import Need
 from archpin.wheels.metadata import Metadata
@@ -119,6 +119,14 @@ class PackageRules:
     def selects_build(self, name: str, extra: str) -> bool:
         return False
 
+    def comes_with_user(self, name: str) -> bool:
+        """Whether it must come from the index of the build that needs it, since PyPI's namesake is a stub."""
+        return False
+
+    def replaces(self, name: str) -> str | None:
+        """The package whose files it has, in an edition for another vendor's GPUs."""
+        return None
+
     def is_metapackage(self, name: str) -> bool:
         """Whether its extras are a menu of libraries, not all meant to be there."""
         return False
@@ -160,12 +168,14 @@ class PackageRules:
     ) -> Verdict | None:
         """None if it has nothing to do with the GPU. First asked without `facts`, to save a read."""
         if release.properties.runtime not in ("", "cpu", context.vendor.runtime):
-            return Verdict(Status.CANNOT, f"it is not a {context.vendor.runtime_title} build")
+            return foreign_build(release.properties.runtime)
         if release.properties.series and release.properties.runtime == "cpu":
             return CPU_BUILD
         # Only under the project's plain name: a "-cpu" edition is what it says.
         if facts and facts.survey.has_gpu_builds and release.name.replace("-", "_") in facts.survey.folders:
             return CPU_BUILD
+        if facts and facts.survey.foreign and (facts.linked or "gpu" in release.name.split("-")):
+            return foreign_build(facts.survey.foreign)
         return facts.verdict(device.gpu, device.driver) if facts else None
 
     def builds(self, release: Release, facts: Facts | None, context: Context) -> list[str]:
@@ -183,7 +193,7 @@ class PackageRules:
         """What its label says, and what follows from its version."""
         return release.properties
 
-    def only_on_request(self, release: Release) -> bool:
+    def only_on_request(self, release: Release, context: Context) -> bool:
         """Whether it is a candidate only for a need that names its build."""
         return False
 
@@ -195,7 +205,7 @@ class PackageRules:
         """Take the choice of build out of a requirement. Gives what is left, and the build."""
         return wanted, None
 
-    def extras(self, release: Release, metadata: Metadata) -> list[str] | None:
+    def extras(self, release: Release, metadata: Metadata, devices: Sequence[Device]) -> list[str] | None:
         """The extras that this build turns on. None if it cannot be had."""
         return []
 
@@ -205,6 +215,13 @@ class PackageRules:
 
     def notes(self, release: Release, plan: Mapping[str, Release], context: Context) -> Iterable[str]:
         return ()
+
+
+def foreign_build(runtime: str | None) -> Verdict:
+    vendor = registry.vendor_for(runtime)
+    return Verdict(
+        Status.CANNOT, f"it is for {vendor.title if vendor else 'other'} GPUs", code=Reason.FOREIGN
+    )
 
 
 @registry.cached

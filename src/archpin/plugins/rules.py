@@ -10,7 +10,8 @@ from archpin import registry
 from archpin.model.facts import Facts
 from archpin.model.hardware import Device, vendor_of
 from archpin.model.verdicts import Status, Verdict, for_all_gpus
-from archpin.plugins.packages import Context, PackageRules, Release, rules_for
+from archpin.plugins.interfaces import Vendor
+from archpin.plugins.packages import Context, PackageRules, Release, foreign_build, rules_for
 from archpin.resolver.model import Need
 from archpin.tables import rows_for, rows_named, table
 
@@ -59,12 +60,29 @@ def is_incidental(user: str, name: str) -> bool:
     return any(name in row["needs"] for row in rows_named("incidental", user))
 
 
+@registry.cached
+def vendor_named_in(name: str) -> Vendor | None:
+    """The vendor whose own package this is, or whose runtime its name carries."""
+    return next((each for each in registry.vendors() if each.rules_for(name) or each.major_in(name)), None)
+
+
+def is_foreign(name: str, context: Context) -> bool:
+    """Whether its name says that it is for other GPUs than the targets."""
+    return bool(context.devices) and vendor_named_in(name) not in (None, context.vendor)
+
+
+def is_optional(name: str, device: Device) -> bool:
+    """Whether it is a library that ordinary training does without."""
+    rows = rows_named("optional", name)
+    return any(not (device.shared and row.get("needed_with_several_gpus")) for row in rows)
+
+
 def reads(release: Release, context: Context) -> bool:
     """Whether its device code matters."""
-    optional = context.devices and all(
-        context.vendor.is_optional(release.name, each) for each in context.devices
-    )
-    return not (context.plain or optional) and rules_for(release.name).reads(release, context)
+    optional = context.devices and all(is_optional(release.name, each) for each in context.devices)
+    is_unread = context.vendor.unread and context.vendor.unread.fullmatch(release.name)
+    is_moot = context.plain or optional or is_unread or is_foreign(release.name, context)
+    return not is_moot and rules_for(release.name).reads(release, context)
 
 
 def floor(release: Release, devices: Sequence[Device]) -> str | None:
@@ -86,8 +104,11 @@ def faults(release: Release, devices: Sequence[Device]) -> Iterator[tuple[str, s
 def _judge_one(release: Release, facts: Facts | None, device: Device, context: Context) -> Verdict | None:
     if release.build and (why := ceiling(release, (device,))):
         return Verdict(Status.CANNOT, why)
-    if context.vendor.is_optional(release.name, device):
+    if is_optional(release.name, device):
         return None
+    if (vendor := vendor_named_in(release.name)) and vendor is not context.vendor:
+        is_idle = rules_for(release.name).role(release.name) in ("library", "tool")
+        return None if is_idle else foreign_build(vendor.runtime)
     return rules_for(release.name).judge(release, facts, device, context)
 
 

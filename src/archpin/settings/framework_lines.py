@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 from archpin import registry
 from archpin.errors import UsageError
 from archpin.index.frameworks import FrameworkIndex
 from archpin.index.settings import Index, IndexSettings
 from archpin.index.urls import checked
+
+
+def _is_vendors(index: Index) -> bool:
+    host = urlsplit(index.url).hostname or ""
+    return any(each.index_hosts and each.index_hosts.fullmatch(host) for each in registry.vendors())
 
 
 class FrameworkLines:
@@ -36,7 +42,11 @@ class FrameworkLines:
         """Gives back the index if it is to be searched like any other."""
         index = index._replace(url=index.url and checked(index.url))
         if not (owner := self._owner(index.url)):
-            return index
+            return (
+                index._replace(ignored_statuses=(*index.ignored_statuses, 403))
+                if _is_vendors(index)
+                else index
+            )
         if self._as_written:
             return owner.mirrored(index)
         owner.add_line(index.url, for_all=for_all)

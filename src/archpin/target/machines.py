@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from archpin import registry
-from archpin.errors import UsageError
+from archpin.errors import DriverError, UsageError
 from archpin.files import read_text
 from archpin.model.hardware import Detection, Driver, Machine
 from archpin.target import profiles
@@ -35,24 +35,57 @@ def named(
         machines.append(machine)
     if NO_GPU in machines and any(machine.gpus for machine in machines):
         raise UsageError("--gpu none cannot be combined with a GPU.", ["A GPU build also runs on the CPU."])
-    if len({gpu.maker for machine in machines for gpu in machine.gpus}) > 1:
-        raise UsageError("One environment cannot serve the GPUs of several vendors.", ["Name one vendor's."])
     return tuple(dict.fromkeys(machines))
 
 
 def stated_driver(version: str, like: Driver) -> Driver:
     """A driver of the same vendor and system as `like`."""
+    if not like.vendor.driver_matters:
+        return like
     return Driver(like.vendor.driver_version(version), windows=like.windows, maker=like.maker)
 
 
 def detect() -> Detection:
-    """The GPUs of the first vendor that has any here."""
-    found = []
+    if isinstance(best := choose(detect_each()), DriverError):
+        raise best
+    return best
+
+
+def detect_each() -> list[Detection | DriverError]:
+    found: list[Detection | DriverError] = []
     for vendor in registry.vendors():
-        found.append(vendor.detect())
-        if found[-1].machine.gpus:
-            return found[-1]
-    return found[0]
+        try:
+            found.append(vendor.detect())
+        except DriverError as error:
+            found.append(error)
+    return found
+
+
+def choose(found: Sequence[Detection | DriverError]) -> Detection | DriverError:
+    """Of one answer for each vendor, the first with a discrete GPU.
+
+    A discrete GPU that is hidden or out of order still beats an integrated one, whose builds would not serve it.
+    """
+
+    def rank(each: Detection | DriverError) -> int:
+        if isinstance(each, DriverError):
+            return 1
+        if each.machine.gpus:
+            return 2 if each.integrated else 0
+        return 1 if each.hidden and not each.integrated else 3
+
+    best, *others = sorted(found, key=rank)
+    if isinstance(best, DriverError) or not best.machine.gpus:
+        return best
+    notes = [
+        each.message
+        if isinstance(each, DriverError)
+        else f"This machine also has {each.machine.gpus[0]}. One environment serves one vendor's GPUs, so "
+        f"this is for {best.machine.gpus[0]}. --gpu chooses the other."
+        for each in others
+        if isinstance(each, DriverError) or each.machine.gpus
+    ]
+    return best._replace(notes=[*best.notes, *notes])
 
 
 def _from_name(text: str, driver: str | None, windows: bool) -> Machine:

@@ -6,15 +6,12 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from archpin import registry
 from archpin.errors import UsageError
 from archpin.model.hardware import Driver, Gpu, Machine
-from archpin.model.numbers import Number, dotted, number
-
-if TYPE_CHECKING:
-    from archpin.plugins.interfaces import Vendor
+from archpin.model.numbers import dotted, number
 
 FORMAT = 1
 
@@ -46,7 +43,7 @@ def to_json(machine: Machine) -> dict[str, Any]:
         "driver_assumed": driver.assumed,
         "windows_driver": driver.windows,
     }
-    gpus = [{"name": gpu.name, "capability": dotted(gpu.capability)} for gpu in machine.gpus]
+    gpus = [{"name": gpu.name, "capability": gpu.vendor.spell(gpu)} for gpu in machine.gpus]
     return {"gpus": gpus, **{key: value for key, value in fields.items() if value}}
 
 
@@ -63,13 +60,12 @@ def from_json(data: Any, where: str) -> Machine:
                 hint = "A profile has gpus, each with a name and a capability, and may have driver and "
                 hint += f"{vendor.runtime}."
                 raise UsageError(f"{where} has the key {key!r}, which archpin would not read.", [hint])
-        gpus = tuple(
-            Gpu(_line(gpu["name"]), _capability(str(gpu["capability"]), vendor), maker)
-            for gpu in data["gpus"]
-        )
+        gpus = tuple(_gpu(_line(gpu["name"]), str(gpu["capability"]), maker) for gpu in data["gpus"])
         version = vendor.driver_version(str(data["driver"])) if data.get("driver") else None
         level = (*number(str(data[vendor.runtime])), 0)[:2] if data.get(vendor.runtime) else None
-        assumed = bool(data.get("driver_assumed")) or bool(gpus and not (version or level))
+        assumed = vendor.driver_matters and bool(
+            data.get("driver_assumed") or (gpus and not (version or level))
+        )
         driver = Driver(version, level, bool(data.get("windows_driver")), assumed, maker)
         if assumed and gpus and not version:
             driver = Driver.newest_for(*gpus, windows=driver.windows)
@@ -79,9 +75,9 @@ def from_json(data: Any, where: str) -> Machine:
         raise UsageError(f"{where} is not a machine profile: {fault}.") from None
 
 
-def _capability(text: str, vendor: Vendor) -> Number:
-    gpu = vendor.gpu_named(text)
-    return gpu.capability if gpu else number(text)
+def _gpu(name: str, capability: str, maker: str) -> Gpu:
+    gpu = registry.vendor(maker).gpu_named(capability)
+    return gpu._replace(name=name) if gpu else Gpu(name, number(capability), maker)
 
 
 def _line(value: object) -> str:
@@ -95,11 +91,10 @@ def parse(text: str, where: str, name: str) -> list[Machine]:
     text = re.sub(r"(?m)^(?:srun:|```|#|//).*", "", text)
     machines = [machine for output in _by_task(text) for machine in _machines_in(output, where)]
     if not machines:
-        command = registry.vendor().listing_command
-        hint = f"Save `archpin detect --format json`, or `{command}`."
-        raise UsageError(
-            f"{where} names no GPU: it is not a profile or {command.split()[0]}'s output.", [hint]
-        )
+        commands = [each.listing_command for each in registry.vendors() if each.listing_command]
+        hint = f"Save `archpin detect --format json`, or `{'` or `'.join(commands)}`."
+        tools = " or ".join(f"{command.split()[0]}'s" for command in commands)
+        raise UsageError(f"{where} names no GPU: it is not a profile or {tools} output.", [hint])
     return [machine._replace(name=machine.name or _line(name)) for machine in machines]
 
 

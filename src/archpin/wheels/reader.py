@@ -88,8 +88,9 @@ class WheelReader:
         self._client.cache.put_json(observation.kind, self._key(file), found)
         return found
 
-    def is_catalogued(self, file: File) -> bool:
-        return self._catalog.lookup(project_of(file), file) is not None
+    def is_catalogued(self, file: File, vendor: Vendor | None = None) -> bool:
+        entry = self._catalog.lookup(project_of(file), file)
+        return entry is not None and (vendor is None or self.survey_of(file, vendor).kind in entry.observed)
 
     def record(self, file: File) -> Record:
         return self.observe(file, observations.RECORD)
@@ -100,6 +101,10 @@ class WheelReader:
         if not found.is_empty or (is_native(file) and self.metadata(file).gpu_hint):
             return found
         return self._read(file, lambda archive: vendor.survey(archive, hinted=True))
+
+    def quick_survey(self, file: File, vendor: Vendor) -> Survey:
+        """A survey that goes on only if the cheap look shows something."""
+        return self._read(file, lambda archive: vendor.survey(archive, hinted=False))
 
     def _key(self, file: File) -> str:
         if not file.sha256 and (path := urls.local_path(file.url)):

@@ -35,12 +35,17 @@ def row_for(name: str) -> Mapping[str, Any]:
     return next((row for row in table("builds")["project"] if re.fullmatch(row["package"], name)), {})
 
 
+def filled_variables(vendor: str, own: Mapping[str, str], **values: object) -> dict[str, str]:
+    """A vendor's common variables and a project's `own`, with `values` in their places."""
+    return {name: text.format(**values) for name, text in {**table("builds")[vendor], **own}.items()}
+
+
 def name_in(requirement: str) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
 
 
 def has_device_source(source: Source) -> bool:
-    return any(each.source_language in source.languages for each in registry.vendors())
+    return any(set(each.source_languages) & set(source.languages) for each in registry.vendors())
 
 
 def recipe_for(name: str, source: Source) -> Recipe | None:

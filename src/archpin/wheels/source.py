@@ -19,7 +19,7 @@ from archpin.index.pages import parse_version
 from archpin.wheels.metadata import Metadata, header_fields
 
 _COMPILED = re.compile(
-    r"\.(c|cc|cpp|cu|f|f90|go|hip|pyx|rs)$|(Makefile|CMakeLists\.txt|meson\.build)$", re.IGNORECASE
+    r"\.(c|cc|cpp|cu|f|f90|go|hip|pyx|rs|sycl)$|(Makefile|CMakeLists\.txt|meson\.build)$", re.IGNORECASE
 )
 _WANTED = re.compile(r"PKG-INFO|pyproject\.toml|setup\.py|(src/)?[^/]+\.egg-info/(requires\.txt|PKG-INFO)")
 #: Conditions for other systems and other vendors' GPUs.

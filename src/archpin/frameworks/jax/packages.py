@@ -1,30 +1,38 @@
-"""JAX: the CUDA extra is a build of jax, and brings a plugin or, before 0.4.30, a CUDA jaxlib."""
+"""JAX: a GPU's extra is a build of jax, and brings a plugin or, before 0.4.30, a CUDA jaxlib."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from archpin.model.builds import Build
+from archpin.frameworks.jax import others
+from archpin.model.builds import Build, parse_label
 from archpin.model.facts import Facts
 from archpin.model.hardware import Device
+from archpin.model.numbers import dotted
 from archpin.model.verdicts import Status, Verdict
-from archpin.plugins.packages import Context, PackageRules, Release, Role, without_label
+from archpin.plugins.packages import Context, PackageRules, Release, Role, foreign_build, without_label
 from archpin.requirements.model import Wanted
 from archpin.resolver.model import Need
+from archpin.vendors.amd.targets import hip_of
 from archpin.vendors.nvidia import toolkits
 from archpin.vendors.nvidia.naming import cuda_in
 from archpin.vendors.nvidia.rule import judge_runtime
 from archpin.wheels.metadata import Metadata
 
-PROJECTS = re.compile(r"jax|jaxlib|jax-cuda\d+-(plugin|pjrt)")
+if TYPE_CHECKING:
+    from archpin.planning.model import Package
+    from archpin.plugins.interfaces import Vendor
+
+PROJECTS = re.compile(r"jax|jaxlib|jax-(cuda\d+|rocm\d+|oneapi)-(plugin|pjrt)")
 #: Every spelling there has been: cuda, cuda12, cuda11_pip, cuda12_local, cuda11_cudnn86, cuda111.
 CUDA_EXTRA = re.compile(r"cuda(?:(?P<major>1\d)\d?)?(?:-(?:pip|(?P<local>local|cudnn\d+)))?")
-_OTHER_DEVICE = re.compile(r"cpu|tpu|rocm.*")
+_GPU_EXTRA = re.compile(rf"{CUDA_EXTRA.pattern}|rocm.*|oneapi")
 
 #: The first release with a plugin, and the first without a CUDA jaxlib on the JAX page.
 _FIRST_PLUGIN, _ONLY_PLUGIN = Version("0.4.22"), Version("0.4.30")
@@ -38,24 +46,27 @@ def _typed_extras(context: Context) -> list[str]:
 
 def wants_cpu(context: Context) -> bool:
     extras = _typed_extras(context)
-    return any(map(_OTHER_DEVICE.fullmatch, extras)) and not any(map(CUDA_EXTRA.fullmatch, extras))
+    return bool({"cpu", "tpu"} & set(extras)) and not any(map(_GPU_EXTRA.fullmatch, extras))
 
 
-def major_in(extras: Iterable[str]) -> int | None:
-    """The CUDA major that these extras choose."""
-    matches = filter(None, map(CUDA_EXTRA.fullmatch, extras))
-    return next((int(match["major"]) for match in matches if match["major"]), None)
+def has_code_for(package: Package, vendor: Vendor) -> bool:
+    """Whether it is a plugin, or a jaxlib, for this vendor's GPUs."""
+    name = package.name
+    if vendor.runtime != "cuda":
+        return name in others.plugins_for(vendor.runtime)
+    return bool(package.majors) and (name == "jaxlib" or bool(re.fullmatch(r"jax-cuda\d+-plugin", name)))
 
 
 def _on_gpu(context: Context) -> bool:
-    return bool(context.devices) and not wants_cpu(context)
+    """JAX has no plugin for Apple's GPUs, and computes on a Mac's CPU."""
+    return bool(context.devices) and not wants_cpu(context) and context.vendor.runtime != "mps"
 
 
 class JaxRules(PackageRules):
     framework = "jax"
 
     def is_brought_along(self, name: str) -> bool:
-        return name.startswith("jax-cuda")
+        return name.startswith("jax-")
 
     def planned_through(self, name: str) -> str:
         return "jax"
@@ -64,7 +75,7 @@ class JaxRules(PackageRules):
         return name == "jax"
 
     def selects_build(self, name: str, extra: str) -> bool:
-        return name == "jax" and bool(CUDA_EXTRA.fullmatch(extra))
+        return name == "jax" and bool(_GPU_EXTRA.fullmatch(extra))
 
     def allows_one_edition(self, name: str) -> bool:
         """JAX loads every plugin on the path."""
@@ -78,17 +89,27 @@ class JaxRules(PackageRules):
         return "framework" if name == "jax" else "companion"
 
     def major(self, release: Release) -> int | None:
-        cuda = cuda_in(release.build)
-        return cuda[0] if cuda else super().major(release)
+        version = cuda_in(release.build)
+        if release.properties.runtime == "rocm":
+            version = hip_of(release.properties.version)
+        return version[0] if version else super().major(release)
 
     def reads(self, release: Release, context: Context) -> bool:
-        return bool(context.devices) and release.name != "jax" and self.major(release) is not None
+        has_code = release.name.startswith("jax-") or self.major(release) is not None
+        return bool(context.devices) and release.name != "jax" and has_code
 
     def judge(
         self, release: Release, facts: Facts | None, device: Device, context: Context
     ) -> Verdict | None:
         if release.name == "jax" and _on_gpu(context) and context.system != "linux":
-            return Verdict(Status.CANNOT, "JAX has CUDA wheels only for Linux, which includes WSL2")
+            why = f"JAX has {context.vendor.runtime_title} wheels only for Linux, which includes WSL2"
+            return Verdict(Status.CANNOT, why)
+        if (runtime := release.properties.runtime) not in ("", context.vendor.runtime):
+            return foreign_build(runtime)
+        if context.vendor.runtime != "cuda":
+            if release.name == "jax":
+                return others.judge_jax(release, device, context) if _on_gpu(context) else None
+            return others.judge_plugin(release, facts, device) if facts else None
         if (major := self.major(release)) is None:
             return None
         if facts is not None:
@@ -101,6 +122,9 @@ class JaxRules(PackageRules):
     def builds(self, release: Release, facts: Facts | None, context: Context) -> list[str]:
         if release.name != "jax" or not _on_gpu(context) or context.no_deps:
             return [release.build]
+        if context.vendor.runtime != "cuda":
+            is_local = any(extra.endswith("-local") for extra in _typed_extras(context))
+            return others.builds(release, context, local=is_local and context.vendor.runtime == "rocm")
         matches = filter(None, map(CUDA_EXTRA.fullmatch, _typed_extras(context)))
         if any(match["local"] for match in matches):
             kinds = ["-local"]
@@ -125,7 +149,7 @@ class JaxRules(PackageRules):
 
         return sorted(builds, key=lambda build: not is_kept(build))
 
-    def only_on_request(self, release: Release) -> bool:
+    def only_on_request(self, release: Release, context: Context) -> bool:
         return release.name == "jaxlib" and bool(release.build)
 
     def translate(self, wanted: Wanted, context: Context, *, typed: bool) -> tuple[Wanted, Build | None]:
@@ -133,15 +157,18 @@ class JaxRules(PackageRules):
             return wanted._replace(specifier=without_label(wanted.specifier)), None
         if wanted.name != "jax" or not context.devices:
             return wanted, None
-        chosen = major_in(wanted.extras)
-        left = tuple(extra for extra in wanted.extras if not CUDA_EXTRA.fullmatch(extra) and extra != "cpu")
-        keep = chosen and context.as_typed and _on_gpu(context) and not context.no_deps
-        return wanted._replace(extras=left), Build("cuda", (chosen,)) if keep and chosen else None
+        named = (parse_label(extra) for extra in wanted.extras if _GPU_EXTRA.fullmatch(extra))
+        chosen = next((Build(each.runtime, each.version[:1]) for each in named if each.version), None)
+        left = tuple(extra for extra in wanted.extras if not _GPU_EXTRA.fullmatch(extra) and extra != "cpu")
+        keep = context.as_typed and _on_gpu(context) and not context.no_deps
+        return wanted._replace(extras=left), chosen if keep else None
 
-    def extras(self, release: Release, metadata: Metadata) -> list[str] | None:
+    def extras(self, release: Release, metadata: Metadata, devices: Sequence[Device]) -> list[str] | None:
         if release.name != "jax" or not release.build:
             return []
         offered = [canonicalize_name(extra) for extra in metadata.extras]
+        if others.plugin_of(release.build):
+            return others.extras(release.build, offered, devices)
         if release.build in offered:
             return [release.build]
         older = sorted(
@@ -150,7 +177,10 @@ class JaxRules(PackageRules):
         return [older[-1]] if older and release.build.endswith("-local") else None
 
     def needs(self, release: Release, context: Context) -> Iterable[Need]:
-        if release.name == "jax" and release.build:
+        if release.name == "jax" and (plugin := others.plugin_of(release.build)):
+            same = SpecifierSet(f"=={dotted(release.version.release[:3])}.*")
+            yield Need(plugin, same, why="without it, jax computes on the CPU")
+        elif release.name == "jax" and release.build:
             from_page = "-" in release.build and release.version < _ONLY_PLUGIN
             # Its extra names this jaxlib too, but only after a build of jax's sdist.
             series = f">={release.version.major}.{release.version.minor},<={release.version.public}"
@@ -173,4 +203,5 @@ class JaxRules(PackageRules):
                 "If there is one, put site-packages/nvidia/cuda_nvcc/bin first on PATH."
             )
         if release.build.endswith("-local"):
-            yield f"jax[{release.build}] uses this system's own CUDA and cuDNN, which were not checked."
+            used = "CUDA and cuDNN" if release.properties.runtime == "cuda" else release.properties
+            yield f"jax[{release.build}] uses this system's own {used}, which archpin has not checked."

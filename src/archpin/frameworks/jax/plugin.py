@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
-from archpin.frameworks.jax import packages
+from archpin.frameworks.jax import others, packages
+from archpin.model.hardware import vendor_of
 from archpin.plugins import rules
-from archpin.plugins.interfaces import Framework
+from archpin.plugins.interfaces import Framework, Vendor
 from archpin.requirements.model import Wanted
 from archpin.vendors.nvidia import toolkits
 
@@ -40,13 +41,16 @@ class Jax(Framework):
         return packages.wants_cpu(context)
 
     def check_lock(self, plan: Plan) -> str | None:
-        """In a lock no extra is left to say whether jax has its CUDA half."""
-        if any(package.majors for package in plan.packages if package.name.startswith("jax")):
+        """In a lock no extra is left to say whether jax has its GPU half."""
+        vendor = vendor_of(plan.request.devices)
+        if vendor.runtime == "mps" or any(packages.has_code_for(each, vendor) for each in plan.packages):
             return rules.ceiling(plan.by_name["jax"].release, plan.request.devices)
-        return "the lock has no CUDA plugin for it"
+        return f"the lock has no {vendor.runtime_title} plugin for it"
 
-    def matrix_subjects(self, wanted: Wanted) -> Sequence[Wanted]:
+    def matrix_subjects(self, wanted: Wanted, vendor: Vendor) -> Sequence[Wanted]:
         """jax has no device code of its own. Its plugins and cuDNN decide."""
+        if vendor.runtime != "cuda":
+            return [Wanted(name, wanted.specifier) for name in others.plugins_for(vendor.runtime)]
         return [
             each
             for major in range(toolkits.toolkits()[-1].cuda[0], 11, -1)
@@ -64,7 +68,7 @@ class Jax(Framework):
     def audit(self, env: Environment, *, thorough: bool) -> Iterable[Finding]:
         from archpin.frameworks.jax import audit, ptxas
 
-        return [*audit.cuda_plugin(env), *ptxas.findings(env)]
+        return [*audit.plugin(env), *ptxas.findings(env)]
 
     def try_without_gpu(self, env: Environment) -> Iterable[Finding | Result]:
         from archpin.frameworks.jax import ptxas

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from archpin.audit.environment import Environment
+from archpin.frameworks.torch import triton
 from archpin.frameworks.torch.packages import COMPANIONS, cuda_of
 from archpin.model.findings import Finding
 from archpin.model.numbers import Number
@@ -18,13 +19,16 @@ SCRIPTS = Path(__file__).parent / "scripts"
 
 
 def train(env: Environment, capabilities: Sequence[Number], *, full: bool) -> list[Result]:
+    vendor = env.context.vendor
     settings = {
         "full": full,
         "vision": "torchvision" in env.packages,
-        "compile": "triton" in env.packages,
+        "compile": bool(env.packages.keys() & set(triton.PROJECTS)),
+        "runtime": vendor.runtime,
         "capabilities": capabilities,
+        "architectures": list(map(vendor.architecture, capabilities)),
     }
-    variables = {} if capabilities else {env.context.vendor.hiding_variable: ""}
+    variables = {} if capabilities else vendor.without_gpus
     return env.exercise("torch", SCRIPTS / "train_torch.py", settings, **variables)
 
 
@@ -40,15 +44,18 @@ def own_libraries(env: Environment, libraries: Collection[str]) -> set[str] | No
 def other_major(env: Environment) -> Iterator[Finding]:
     """A package that counts on torch's CUDA libraries, and was built for others."""
     anchor = env.packages.get("torch")
-    if not (anchor and anchor.majors):
+    if not (anchor and anchor.majors) or anchor.build.runtime != env.context.vendor.runtime:
         return
     runtimes = (each for name, each in env.packages.items() if name.startswith("nvidia-cuda-runtime"))
     present = anchor.majors.union(*(each.majors for each in runtimes))
     for name, package in env.packages.items():
-        judged_elsewhere = name in COMPANIONS or rules.is_brought_along(name)
+        judged_elsewhere = (
+            name in COMPANIONS or rules.is_brought_along(name) or rules.is_foreign(name, env.context)
+        )
         if package.majors and not package.majors & present and not judged_elsewhere:
             own, other = max(package.majors), max(anchor.majors)
-            builds = f"{package} is built for CUDA {own} and {anchor} for CUDA {other}"
+            runtime = env.context.vendor.runtime_title
+            builds = f"{package} is built for {runtime} {own} and {anchor} for {runtime} {other}"
             yield env.fault(name, f"{builds}, so it will not find its libraries.", "torch")
 
 

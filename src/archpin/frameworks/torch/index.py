@@ -11,6 +11,7 @@ from archpin.index import urls
 from archpin.index.frameworks import FrameworkIndex
 from archpin.index.pages import File
 from archpin.index.settings import Index
+from archpin.plugins.packages import rules_for
 
 _LINE = re.compile(
     r"(?P<root>.*/whl)(?P<channel>/nightly|/test)?(?:/(?P<variant>cpu|xpu|cu\d+|rocm[\d.]+))?(?:/[\w.-]+)?/?"
@@ -61,10 +62,10 @@ class TorchIndex(FrameworkIndex):
         return index._replace(url=url, ignored_statuses=(403,))
 
     def owns(self, project: str) -> bool:
-        return project in FAMILY
+        return project in FAMILY or rules_for(project).comes_with_user(project)
 
     def pages(self, project: str, *, build_named: bool) -> Iterable[str]:
-        folders = [self._channel] if project in FAMILY else self._folders
+        folders = [self._channel] if self.owns(project) else self._folders
         return [f"{self.url.rstrip('/')}{folder}/{project}/" for folder in folders] if self.url else []
 
     def must_exist(self, page: str) -> bool:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 from packaging.specifiers import SpecifierSet
 
+from archpin import registry
 from archpin.frameworks.torch import packages, pages, triton
 from archpin.model.builds import Build
 from archpin.model.numbers import Number, dotted
-from archpin.plugins.interfaces import Framework
+from archpin.plugins.interfaces import Framework, Vendor
 from archpin.plugins.packages import Binary, Context, PackageRules, Release, label_in
 from archpin.resolver.model import Need
 from archpin.vendors.nvidia import toolkits
@@ -36,6 +37,10 @@ _NEEDS_STANDARD_FROM = {17: "2.1", 20: "2.14"}
 _JETPACK = (
     'A Jetson needs NVIDIA\'s own builds for its JetPack: see "Installing PyTorch for Jetson Platform"'
     " in NVIDIA's documentation, and give those wheels with --find-links or --extra-index-url."
+)
+_AMD_INDEX = (
+    "AMD's own index has builds for Windows and for more GPUs. To search it too, add: "
+    "--extra-index-url https://repo.amd.com/rocm/whl-multi-arch/"
 )
 
 
@@ -109,10 +114,12 @@ class Torch(Framework):
         # Many CPU packages have an extra for torch.
         return any(_DEPENDENCY.match(line) and "extra" not in line for line in requires)
 
-    def declared_build(self, contents: Contents, libraries: Sequence[Member]) -> Survey | None:
+    def declared_build(
+        self, contents: Contents, libraries: Sequence[Member], vendor: Vendor
+    ) -> Survey | None:
         from archpin.frameworks.torch import declared
 
-        return declared.declared_build(contents, libraries)
+        return declared.declared_build(contents, libraries, vendor)
 
     def declares_build_in(self, library: str) -> bool:
         from archpin.frameworks.torch import declared
@@ -132,18 +139,22 @@ class Torch(Framework):
             series = SpecifierSet(f"=={dotted(build.series)}.*")
             abi = None if build.cxx11_abi is None else Build(cxx11_abi=build.cxx11_abi)
             yield Need("torch", series, build=abi, optional=True, why="it was built for that torch")
-            if build.runtime == "cuda" and not context.plain:
-                yield Need(
-                    "torch",
-                    build=Build("cuda", build.version[:1]),
-                    optional=True,
-                    why="it was built for that CUDA",
-                )
-        if context.devices and triton.REQUIRED_BY.fullmatch(release.name):
+            if (vendor := registry.vendor_for(build.runtime)) and not context.plain:
+                why = f"it was built for that {vendor.runtime_title}"
+                yield Need("torch", build=Build(build.runtime, build.version[:1]), optional=True, why=why)
+        if (
+            context.devices
+            and context.vendor.runtime == "cuda"
+            and triton.REQUIRED_BY.fullmatch(release.name)
+        ):
             yield triton.working(context.devices)
 
     def floor(self, release: Release, gpu: Gpu) -> str | None:
-        if gpu.capability < triton.FLOOR and triton.REQUIRED_BY.fullmatch(release.name):
+        if (
+            gpu.vendor.runtime == "cuda"
+            and gpu.capability < triton.FLOOR
+            and triton.REQUIRED_BY.fullmatch(release.name)
+        ):
             return f"it cannot work without Triton, which needs {sm(triton.FLOOR)} or newer, not {gpu}"
         return None
 
@@ -156,10 +167,15 @@ class Torch(Framework):
     def leads(self, refused: Collection[str], context: Context) -> Iterator[str]:
         if not set(refused) & set(packages.FAMILY):
             return
-        if any(toolkits.is_tegra(device.gpu.capability) for device in context.devices):
+        runtime = context.vendor.runtime
+        if runtime == "cuda" and any(toolkits.is_tegra(device.gpu.capability) for device in context.devices):
             yield _JETPACK
-        elif "torch" not in context.indexes:
+        elif "torch" not in context.indexes and runtime != "mps":
             yield "The PyTorch index, which has more builds, was not used. See --torch-index."
+        if runtime == "rocm":
+            yield _AMD_INDEX
+        if runtime != "cuda":
+            yield "For CPU builds: --gpu none"
 
     def conda_packages(self, names: list[str], prefix: Path) -> list[str]:
         """conda-forge keeps torch's libraries and headers in a package of their own."""

@@ -17,7 +17,8 @@ from archpin.vendors.nvidia import toolkits
 from archpin.vendors.nvidia.rule import judge_runtime
 from archpin.vendors.nvidia.toolkits import sm
 
-PROJECTS = ("triton", "pytorch-triton", "triton-windows")
+FOR_OTHER_VENDORS: list[str] = table("packages")["torch"]["tritons"]
+PROJECTS = ("triton", "pytorch-triton", "triton-windows", *FOR_OTHER_VENDORS)
 _TABLE = table("triton")
 FLOOR = number(_TABLE["floor"])
 REQUIRED_BY = re.compile(_TABLE["required_by"])
@@ -30,11 +31,21 @@ class TritonRules(PackageRules):
     def is_checked_by_trial(self, name: str) -> bool:
         return name == "triton"
 
+    def comes_with_user(self, name: str) -> bool:
+        return name in FOR_OTHER_VENDORS
+
+    def replaces(self, name: str) -> str | None:
+        return "triton" if name in FOR_OTHER_VENDORS else None
+
     def reads(self, release: Release, context: Context) -> bool:
         return False
 
     def preference(self, release: Release, context: Context) -> tuple[int, ...]:
         return (bool(release.build),)
+
+
+def supports(device: Device) -> bool:
+    return device.gpu.vendor.runtime != "cuda" or device.gpu.capability >= FLOOR
 
 
 def series_of(release: Release) -> str:

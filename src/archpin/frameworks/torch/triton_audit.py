@@ -16,7 +16,7 @@ from archpin.validate.run import Result
 
 def trials(env: Environment, *, thorough: bool) -> list[tuple[Device, Result]]:
     """Compile a kernel for each GPU. Unless `thorough`, only where the table cannot vouch for it."""
-    if not (package := env.packages.get("triton")):
+    if not (package := env.packages.get("triton")) or env.context.vendor.runtime != "cuda":
         return []
     overridden = any(name.startswith("TRITON_PTXAS") for name in env.environ)
     return [
@@ -63,7 +63,7 @@ def findings(env: Environment, tried: list[tuple[Device, Result]]) -> Iterator[F
 
 def toolchain(env: Environment) -> Iterator[Finding]:
     """Triton compiles its launcher from C at run time."""
-    if "triton" not in env.packages or all(device.gpu.capability < triton.FLOOR for device in env.devices):
+    if not (env.packages.keys() & set(triton.PROJECTS) and any(map(triton.supports, env.devices))):
         return
     need = "which Triton and torch.compile need."
     if not (env.environ.get("CC") or env.on_path("gcc") or env.on_path("clang")):

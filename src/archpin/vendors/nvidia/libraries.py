@@ -12,11 +12,12 @@ from packaging.specifiers import SpecifierSet
 from archpin.model.hardware import Device
 from archpin.model.linkage import Library, is_bundled, plain_name
 from archpin.model.numbers import dotted, number
+from archpin.plugins import rules
 from archpin.plugins.packages import Binary, Context
 from archpin.requirements.model import Wanted
 from archpin.resolver.model import ANY, Need
 from archpin.tables import rows_for, table
-from archpin.vendors.nvidia import support, toolkits
+from archpin.vendors.nvidia import toolkits
 from archpin.vendors.nvidia.naming import major_in_name, name_without_major
 from archpin.vendors.nvidia.packages import NVRTC
 
@@ -50,7 +51,7 @@ def _providers(binary: Binary, context: Context) -> Iterator[Need]:
     floors = dict(_offered(binary, major))
     for key in sorted(named.keys() | floors.keys()):
         need = need_for(key, major, named.get(key, ()))
-        if not all(support.is_optional(need.name, each) for each in context.devices) or _is_linked_by_main(
+        if not all(rules.is_optional(need.name, each) for each in context.devices) or _is_linked_by_main(
             binary, key
         ):
             is_there = binary.has_framework and _PROVIDERS[key].get("comes_with_frameworks", True)

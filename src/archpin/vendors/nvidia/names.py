@@ -10,6 +10,7 @@ from archpin.errors import UsageError
 from archpin.model.hardware import Gpu
 from archpin.model.numbers import number
 from archpin.tables import FOLDER
+from archpin.vendors.names import without_gres
 from archpin.vendors.nvidia.toolkits import sm
 
 QUERY = "nvidia-smi --query-gpu=name,compute_cap,driver_version --format=csv"
@@ -61,8 +62,7 @@ def driver_version(text: str) -> str:
 
 def gpu_named(text: str) -> Gpu:
     """The GPU that `text` means. A name that ends in `...` is one that nvidia-smi cut short."""
-    # Slurm writes gpu:a100:4.
-    typed = " ".join(re.sub(r"^(?:gres[/:])?gpu:|:\d+(?:\(.*\))?$", "", text.strip().strip("'\"")).split())
+    typed = without_gres(text)
     if match := _CAPABILITY.fullmatch(typed):
         capability = tuple(int(part) for part in match.groups() if part)
         return Gpu(sm(capability), capability)

@@ -38,7 +38,10 @@ class Nvidia(Vendor):
     hiding_variable = "CUDA_VISIBLE_DEVICES"
     survey_version = 3
     code_section = b".nv_fatbin"
-    source_language = "cu"
+    code_signs = (b"__cudaRegisterFatBinary", b".nv_fatb")
+    source_languages = ("cu",)
+    portable_code = "PTX"
+    columns_are = "sm numbers"
     listing_command = names.QUERY
     no_cache_variables: ClassVar = {"CUDA_CACHE_DISABLE": "1"}
     common_gpus: ClassVar = {
@@ -66,6 +69,9 @@ class Nvidia(Vendor):
 
     def architecture(self, capability: Number) -> str:
         return toolkits.sm(capability)
+
+    def column_for(self, capability: Number) -> str:
+        return toolkits.sm(capability).removeprefix("sm_")
 
     def generations(self) -> Mapping[Number, Generation]:
         return {each: Generation(row.name, row.tegra) for each, row in toolkits.generations().items()}
@@ -151,9 +157,6 @@ class Nvidia(Vendor):
 
     def ceiling(self, release: Release, gpu: Gpu) -> str | None:
         return support.ceiling(release, gpu)
-
-    def is_optional(self, package: str, device: Device) -> bool:
-        return support.is_optional(package, device)
 
     def faults(self, release: Release, devices: Sequence[Device]) -> Iterable[tuple[str, str]]:
         return support.faults(release, devices)

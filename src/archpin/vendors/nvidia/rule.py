@@ -10,7 +10,7 @@ from archpin.model.facts import DeviceCode, Facts
 from archpin.model.hardware import Driver, Gpu
 from archpin.model.linkage import plain_name
 from archpin.model.numbers import Number, dotted
-from archpin.model.verdicts import Reason, Status, Verdict, native, worst
+from archpin.model.verdicts import UNREAD, Reason, Status, Verdict, native, worst
 from archpin.vendors.nvidia import toolkits
 from archpin.vendors.nvidia.code import Target, spell
 from archpin.vendors.nvidia.toolkits import sm
@@ -61,9 +61,7 @@ def judge_facts(facts: Facts, gpu: Gpu, driver: Driver) -> Verdict | None:
     if facts.alternatives:
         return min(verdicts, key=lambda verdict: (verdict.status, verdict.needs))
     if facts.unsettled:
-        verdicts.append(
-            Verdict(Status.UNKNOWN, "the device code that matters was not reached within the read budget")
-        )
+        verdicts.append(UNREAD)
     if facts.runtime:
         verdicts.append(judge_runtime(facts.runtime, driver))
     if not verdicts:

@@ -14,11 +14,12 @@ from archpin.model.facts import Sample, Survey
 from archpin.model.linkage import is_bundled
 from archpin.model.numbers import Number, dotted
 from archpin.tasks import concurrently
+from archpin.vendors import scanning
 from archpin.vendors.nvidia.baseline import serves_several_generations
 from archpin.vendors.nvidia.code import Target, parse_targets, spell
 from archpin.vendors.nvidia.fatbin import MAGIC, fatbins
 from archpin.vendors.nvidia.naming import cuda_in
-from archpin.wheels.archive import LIBRARY, Contents, Member, read_small
+from archpin.wheels.archive import Contents, Member, read_small
 from archpin.wheels.linkage import library_names
 
 #: The part of a bundled cuDNN that every network uses. Its list of GPUs is not the framework's.
@@ -35,10 +36,6 @@ _BUILD_INFO = re.compile(rb"/build_info\.py")
 _NO_CUDA = re.compile(rb"""is_cuda_build['"]?\s*[,:=]\s*False""")
 _BUILT_FOR = re.compile(rb"cuda_compute_capabilities\W+\[([^]]*)\].*?cuda_version\W+(?:64_)?(1\d)\.?(\d)")
 
-#: So few that a look into each stays within the budget for the wheel.
-_MOST_LIBRARIES = 24
-_LOOKS_AT_ONCE = 4
-_SNIFF_BYTES = 96 * 1024
 _FIRST_LOOK_BYTES = 4 * limits.MIB
 _MAIN_LIBRARY_BYTES = 32 * limits.MIB
 _LINK_TABLE_BYTES = 8 * limits.MIB
@@ -48,13 +45,11 @@ _SAMPLE_BYTES = 16 * limits.MIB
 
 def survey(contents: Contents, *, hinted: bool) -> Survey:
     """Survey a wheel. Unless its metadata `hinted` at GPUs, a cheap look decides whether to go on."""
-    libraries = sorted(contents.find(LIBRARY), key=lambda member: (-member.size, member.name))
-    frameworks = registry.frameworks()
-    declares = any(each.declares_build_in(member.name) for each in frameworks for member in libraries)
-    if not (hinted or declares or _shows_cuda(contents, libraries)):
+    libraries = scanning.libraries_in(contents)
+    if not (hinted or scanning.shows_signs(contents, libraries, _CUDA_NAME, _CUDA_SIGNS)):
         return Survey()
-    said = next(filter(None, (each.declared_build(contents, libraries) for each in frameworks)), Survey())
-    if said.stated == "cpu":
+    said = scanning.declared(contents, libraries, registry.vendor("nvidia"))
+    if said.stated == "cpu" or said.foreign:
         return said
     info = b"".join(
         read_small(contents, each, limits.MIB) for each in contents.find(_BUILD_INFO) if each.size < 8192
@@ -66,25 +61,11 @@ def survey(contents: Contents, *, hinted: bool) -> Survey:
         return said._replace(
             samples=tuple(sample(each.name, contents.stream(each, _FIRST_LOOK_BYTES))[0] for each in bundled)
         )
-    found = _sample_all(contents, libraries[:_MOST_LIBRARIES])
+    found = _sample_all(contents, libraries[: scanning.MOST_LIBRARIES])
     if found.unsettled and (built := _BUILT_FOR.search(info)):
         targets = re.findall(r"(?:sm|compute)_\d+[af]?", built[1].decode())
         return Survey(stated=f"{int(built[2])}.{int(built[3])}", declared=" ".join(targets))
     return found._replace(stated=said.stated)
-
-
-def _shows_cuda(contents: Contents, libraries: list[Member]) -> bool:
-    """Whether a library's name says CUDA, or the symbols at the start of the largest do."""
-    if any(_CUDA_NAME.search(member.name) for member in libraries):
-        return True
-    small = sum(member.size for member in libraries) <= _SNIFF_BYTES
-    own = [member for member in libraries if not is_bundled(member.name)]
-    chunks = (
-        chunk
-        for member in (libraries if small else own[:1])
-        for _, chunk in contents.stream(member, _SNIFF_BYTES)
-    )
-    return any(sign in chunk for chunk in chunks for sign in _CUDA_SIGNS)
 
 
 def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
@@ -97,7 +78,9 @@ def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
     # Each look is a chain of small requests, so they are made side by side.
     begun: dict[Member, set[Target]] = {member: set() for member in libraries}
     results = concurrently(
-        lambda look: sample(look[0].name, contents.stream(*look), begun=begun[look[0]]), looks, _LOOKS_AT_ONCE
+        lambda look: sample(look[0].name, contents.stream(*look), begun=begun[look[0]]),
+        looks,
+        scanning.LOOKS_AT_ONCE,
     )
     for (member, budget), (found, spent) in zip(looks, results, strict=True):
         left -= spent

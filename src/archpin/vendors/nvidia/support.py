@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from archpin.model.numbers import number
-from archpin.tables import rows_for, rows_named
+from archpin.tables import rows_for
 from archpin.vendors.nvidia.toolkits import sm
 
 if TYPE_CHECKING:
@@ -30,12 +30,6 @@ def ceiling(release: Release, gpu: Gpu) -> str | None:
         if gpu.capability >= number(row["capability"])
     )
     return next((f"it predates {gpu}: {row['why']}" for row in rows), None)
-
-
-def is_optional(name: str, device: Device) -> bool:
-    return any(
-        not (device.shared and row.get("needed_with_several_gpus")) for row in rows_named("optional", name)
-    )
 
 
 def faults(release: Release, devices: Sequence[Device]) -> Iterator[tuple[str, str]]:

@@ -13,9 +13,9 @@ from pathlib import Path
 from archpin.model.hardware import Gpu
 from archpin.model.numbers import Number, dotted
 from archpin.plugins.interfaces import Toolchain
-from archpin.tables import table
 from archpin.vendors.nvidia import compilers
 from archpin.vendors.nvidia.compilers import nearest_known, said_by
+from archpin.wheels.recipes import filled_variables
 
 _WRAPPER = Path(__file__).parent / "scripts/nvcc.py"
 _CHOOSES_GPUS = re.compile(r"\w*CUDA_?ARCH\w*")
@@ -32,9 +32,8 @@ def variables(own: Mapping[str, str], gpus: Sequence[Gpu], cuda: Number, jobs: i
         "dotted": ";".join(map(dotted, capabilities)),
         "real": ";".join(f"{major}{minor}-real" for major, minor in capabilities),
         "generations": ";".join(dict.fromkeys(f"{major}0" for major, _ in capabilities)),
-        "jobs": jobs,
     }
-    return {name: text.format(**values) for name, text in {**table("builds")["nvidia"], **own}.items()}
+    return filled_variables("nvidia", own, jobs=jobs, **values)
 
 
 class CudaToolchain(Toolchain):

@@ -57,19 +57,22 @@ def agrees(device: Any, function: Any, expected: Any, dtype: Any) -> None:
         raise RuntimeError("the results do not match the CPU")
 
 
-def checks(settings: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
+def is_target(device: Any, settings: dict[str, Any]) -> bool:
+    """Only NVIDIA's GPUs are told apart."""
+    own = getattr(device, "compute_capability", None)
     wanted = [".".join(map(str, capability)) for capability in settings["capabilities"]]
+    return not wanted or settings["runtime"] != "cuda" or own is None or own in wanted
+
+
+def checks(settings: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    wanted = settings["capabilities"]
     if wanted and jax.default_backend() == "cpu":
         try:
-            jax.devices("cuda")
+            jax.devices({"xpu": "oneapi"}.get(settings["runtime"], settings["runtime"]))
         except RuntimeError as error:
             raise RuntimeError(f"JAX fell back to the CPU: {error}") from None
         raise RuntimeError("JAX fell back to the CPU")
-    devices = [
-        each
-        for each in jax.local_devices()
-        if not wanted or getattr(each, "compute_capability", wanted[0]) in wanted
-    ]
+    devices = [each for each in jax.local_devices() if is_target(each, settings)]
     if not devices:
         raise RuntimeError("JAX sees none of the GPUs that the driver lists")
     for device in devices:
@@ -77,7 +80,9 @@ def checks(settings: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
         yield name, "training", partial(train, device)
         if settings["full"]:
             yield name, "FFT", partial(agrees, device, jnp.fft.fft, np.fft.fft, "float32")
-            if float(getattr(device, "compute_capability", 0)) >= 8:
+            if wanted and (
+                settings["runtime"] != "cuda" or float(getattr(device, "compute_capability", 0)) >= 8
+            ):
                 yield (
                     name,
                     "bf16",

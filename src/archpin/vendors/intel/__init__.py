@@ -1,0 +1,1 @@
+"""Intel's GPUs, which torch calls XPUs."""
