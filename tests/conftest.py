@@ -1,5 +1,6 @@
 """By default every test is offline: its only index is a loopback stand-in."""
 
+import functools
 import os
 import shlex
 import signal
@@ -165,3 +166,14 @@ def on_gpus(fake_driver):
         )
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tool(tmp_path_factory):
+    @functools.cache
+    def installed(name, extras=""):
+        env = Venv(tmp_path_factory.mktemp(name) / "env")
+        env.uv("install", name + extras)
+        return env.path / "bin" / name
+
+    return installed

@@ -118,7 +118,7 @@ def test_another_tools_lock_is_checked_before_any_download(install, env, index, 
     ran = install(f"-r pylock.toml --gpu {gpu}")
     assert (ran.code, env.versions) == (3, {})
     assert says in ran.err
-    assert all("Range" in headers for _, headers in index.log)
+    assert all("Range" in headers for _, headers in index.requests(r"\.whl$"))
 
 
 def test_a_lock_says_what_it_is_for_where_there_is_no_gpu(archpin, install, env):

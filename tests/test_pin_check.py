@@ -1,6 +1,5 @@
 """A pinned file gives the target its plan, and all else what it got before. Real uv, pip and Poetry judge."""
 
-import functools
 import os
 import re
 import sys
@@ -245,17 +244,6 @@ def test_the_real_tools_pick_the_plan_from_each_form(archpin, vendors, tmp_path,
         planned = {name: version for name, version in planned.items() if "cudnn" not in name}
     for got in results:
         assert {name: got.get(name) for name in planned} == planned
-
-
-@pytest.fixture(scope="session")
-def tool(tmp_path_factory):
-    @functools.cache
-    def installed(name, extras=""):
-        env = Venv(tmp_path_factory.mktemp(name) / "env")
-        env.uv("install", name + extras)
-        return env.path / "bin" / name
-
-    return installed
 
 
 POETRY = "[tool.poetry]\npackage-mode = false\n"

@@ -86,7 +86,8 @@ def resolve(
     **settings: Unpack[Settings],
 ) -> Resolution:
     """The plan for an empty environment."""
-    options = _options(settings, requirements=requirements, python_version=python_version, platform=platform)
+    options = _options(settings, requirements=requirements, python_version=python_version)
+    options = replace(options, platform=[platform] if platform else [])
     plan: Resolution = _call("resolve", options, progress)
     return plan
 

@@ -52,8 +52,12 @@ def decode(data: bytes, where: str) -> TextFile:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(read_text(path).text, path)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
-        data: dict[str, Any] = toml.loads(read_text(path).text)
+        data: dict[str, Any] = toml.loads(text)
     except (toml.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
     return data

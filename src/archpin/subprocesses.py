@@ -118,6 +118,14 @@ class Subprocesses:
         arguments += (f"--constraint={each}" for each in self._build_constraints())
         self.uv(arguments + ["--no-deps"] * no_deps, "to install what the build needs", builds=True)
 
+    def export_lock(self, folder: Path, flags: Sequence[str]) -> Path:
+        """A project's uv.lock as it stands, as a pylock.toml. It needs no network, and runs none of the project."""
+        target = self.scratch_file("pylock.toml", "")
+        arguments = ["export", "--frozen", "--offline", "--no-emit-project", "--format=pylock.toml", *flags]
+        where = [f"--project={folder.absolute()}", f"--output-file={target}"]
+        self.uv([*arguments, *where], f"to read {folder / 'uv.lock'}", builds=False)
+        return target
+
     def checkout(self, url: str) -> tuple[Path, str]:
         """Fetch the revision after the last @ of a git URL, with no history. Gives the folder and the commit."""
         origin, slash, path = re.split(r"(?<![:/])(/)|(?<=://)(?=/)", url, maxsplit=1)

@@ -121,8 +121,11 @@ def check(arguments: Namespace, terminal: Terminal) -> int:
 def _finish_files(outputs: Sequence[Output], arguments: Namespace, terminal: Terminal, *, write: bool) -> int:
     stale = [output for output in outputs if not output.current]
     for output in outputs if write else ():
-        if output.plan:
-            _show_plan(output.plan, terminal)
+        for plan in output.plans:
+            terminal.show(
+                [f"For {plan.request.python.platform}:"] if output.plans[1:] and not terminal.quiet else ()
+            )
+            _show_plan(plan, terminal)
     if write:
         write_all({output.path: output.new for output in stale})
     verbs = ("Wrote {}." if write else "{} is out of date.", "{} is up to date.")
@@ -132,7 +135,12 @@ def _finish_files(outputs: Sequence[Output], arguments: Namespace, terminal: Ter
         {
             "path": str(each.path),
             "changed": not each.current,
-            **(vars(results.resolution(each.plan)) if each.plan else {}),
+            **(vars(results.resolution(each.plans[0])) if each.plans else {}),
+            "systems": {
+                plan.request.python.platform: results.resolution(plan)
+                for plan in each.plans
+                if each.plans[1:]
+            },
         }
         for each in outputs
     ]

@@ -161,8 +161,11 @@ def _targets(parser: Parser, *, gpus: bool = True, foreign: bool = True) -> None
     )
     if foreign:
         group.add_argument("--python-version", metavar="X.Y", help="another Python, such as 3.8")
-        group.add_argument(
-            "--platform", metavar="TAG", help="another system, such as manylinux_2_28_aarch64 or win_amd64"
+        _many(
+            group,
+            "--platform",
+            metavar="TAG",
+            help="another system, such as manylinux_2_28_aarch64, windows or macos; lock and pin take several",
         )
 
 

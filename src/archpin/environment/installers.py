@@ -176,7 +176,7 @@ def state_origin(staged: Installed, located: Located) -> None:
 
 def origin_of(located: Located) -> dict[str, Any]:
     """The direct_url.json (PEP 610) of a package that archpin compiled from a link."""
-    package, url, sha256 = located
+    package, url, sha256, _ = located
     assert package.link
     inside = {"subdirectory": part} if (part := package.link.fragment("subdirectory")) else {}
     if package.link.is_vcs:

@@ -11,18 +11,14 @@ from pathlib import Path
 from archpin.audit.libraries import gaps_of
 from archpin.environment import protection, spares
 from archpin.environment.transaction import Transaction
-from archpin.errors import NothingFitsError, UsageError
 from archpin.files import read_text
-from archpin.jobs import change, resolve, undo
+from archpin.jobs import change, given_locks, resolve, undo
 from archpin.jobs.change import Observer, Outcome, Prepared
 from archpin.jobs.reading import read_arguments, request_for
 from archpin.jobs.session import Session
 from archpin.jobs.staging import check_writable
 from archpin.jobs.validation import validate
-from archpin.model.hardware import devices
 from archpin.outputs import record
-from archpin.outputs.locks import is_pylock
-from archpin.outputs.pylock import Lock
 from archpin.planning.attempts import context_for
 from archpin.planning.inplace import plan_in_place
 from archpin.planning.installed import InstalledPackages
@@ -49,10 +45,8 @@ def make(session: Session, transaction: Transaction, prepared: Prepared, observe
 def _prepare_arguments(session: Session) -> Prepared:
     options = session.options
     given = [*options.requirements, *options.requirement_files]
-    if locks := [Lock(Path(each)) for each in given if is_pylock(each)]:
-        if len(locks) < len(given) or options.editables:
-            raise UsageError("A lock is complete, so it cannot be combined with other requirements.")
-        return _prepare_lock(session, locks)
+    if locks := given_locks.named_in(session):
+        return given_locks.first_that_runs(session, locks, partial(prepare, session))
     if len(given) == 1 and options.requirement_files and os.path.isfile(given[0]):
         session.targets.recorded = record.in_comment(read_text(Path(given[0])).text, given[0])
     return prepare_inputs(session, read_arguments(session))
@@ -111,31 +105,3 @@ def _unlinked(plan: Plan, sources: Sources) -> set[str]:
     return {
         name for name in users if name not in request.held and plan.libraries_of(name) and is_unlinked(name)
     }
-
-
-def _prepare_lock(session: Session, locks: list[Lock]) -> Prepared:
-    """Take the first lock that runs here, starting with those that were made for these GPUs."""
-    if len(locks) == 1:  # In a Docker build there is no GPU, and the lock says what it is for.
-        session.targets.recorded = record.parse(locks[0].record, str(locks[0].path))
-    own = {device.gpu.architecture for device in devices(session.targets.machines)}
-
-    def made_for_others(lock: Lock) -> bool:
-        recorded = record.parse(lock.record, str(lock.path))
-        return not (recorded and own <= {device.gpu.architecture for device in devices(recorded.machines)})
-
-    options, sources, failures = session.options, session.connect(), []
-    for lock in sorted(locks, key=made_for_others):
-        try:
-            requirements, files = lock.select(session.targets.python, options.extras, options.groups)
-            request = request_for(session, Inputs(requirements), sources)
-            request = replace(request, locked=files, no_deps=True, upgrade=frozenset(), require_hashes=False)
-            prepared = prepare(session, request, sources)
-        except NothingFitsError as error:
-            failures.append(NothingFitsError(error.message.replace("This lock", str(lock.path)), error.hints))
-            continue
-        if len(locks) > 1:
-            session.note(f"Using {lock.path}.")
-        return prepared
-    if len(failures) == 1:
-        raise failures[0]
-    raise NothingFitsError("None of these locks can run here.", map(str, failures))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,20 +15,21 @@ from packaging.version import Version
 from archpin.errors import UsageError
 from archpin.files import read_text
 from archpin.index import urls
-from archpin.jobs import resolve
+from archpin.jobs import given_locks, resolve
 from archpin.jobs.reading import read_arguments, request_for
 from archpin.jobs.session import Session
 from archpin.outputs import hashes, locks, record
 from archpin.outputs.addresses import locate_all
 from archpin.outputs.pylock import Lock
 from archpin.outputs.record import Recorded
-from archpin.planning import fleet
+from archpin.planning import agreement, fleet
 from archpin.planning.model import Plan, Request
 from archpin.planning.notes import beyond_files
 from archpin.planning.planner import plan_for
 from archpin.planning.sources import Sources
 from archpin.requirements.lines import parse_line, split_lines
-from archpin.requirements.model import Link, Wanted, parse_wanted
+from archpin.requirements.model import Inputs, Link, Wanted, parse_wanted
+from archpin.target.python import Python
 
 
 class Output(NamedTuple):
@@ -36,7 +38,8 @@ class Output(NamedTuple):
     path: Path
     old: bytes | None
     new: bytes
-    plan: Plan | None = None
+    #: One for each system.
+    plans: Sequence[Plan] = ()
 
     @property
     def current(self) -> bool:
@@ -45,7 +48,7 @@ class Output(NamedTuple):
 
 class _Earlier(NamedTuple):
     recorded: Recorded | None
-    versions: Mapping[str, Version]
+    versions: Callable[[Python], Mapping[str, Version]]
     commits: Mapping[str, Link]
     hashes: hashes.Recorded
 
@@ -57,48 +60,93 @@ def lock(session: Session, path: Path, *, split: bool, validate: bool = False) -
     paths = list(filter(_is_from_split, sorted(path.parent.glob("pylock.*.toml")))) if split else [path]
     session.targets.may_mix_vendors = split
     earlier = [_earlier(each) for each in paths if each.exists()]
-    groups = [each.recorded for each in earlier if each.recorded]
-    if groups:
-        session.targets.recorded = groups[0]._replace(
-            machines=tuple(each for group in groups for each in group.machines)
-        )
+    if groups := [each.recorded for each in earlier if each.recorded]:
+        machines = tuple(each for group in groups for each in group.machines)
+        session.targets.recorded = groups[0]._replace(machines=machines)
     if any(Path(each).resolve() == path.resolve() for each in session.options.requirement_files):
         raise UsageError(
             f"{path} is the input, and locking would overwrite it.", ["Choose another name with -o."]
         )
-    inputs = read_arguments(session, default_project=True)
-    sources = session.connect(inputs)
-    request = request_for(session, inputs, sources)
-    if not split:
-        plans = [
-            resolve.plan(session, _keeping(request, earlier[0], sources) if earlier else request, sources)
-        ]
-    else:
+    if split:
+        request, sources, inputs = _read(session)
         request = replace(request, machines=session.targets.require_machines())
         plans = resolve.despite_outage(sources, lambda: _split(request, earlier, sources))
+        plans = [_finished(session, [plan], [sources], [inputs], validate)[0] for plan in plans]
+        files = {
+            path.with_name(f"pylock.{name}.toml"): [plan]
+            for plan, name in zip(plans, _names(plans), strict=True)
+        }
+    else:
+        plans, sources = _for_each_system(session, earlier[0] if earlier else None, validate)
+        files = {path: plans}
+    outputs = []
+    for target, own in files.items():
+        others = [_earlier(target)] if target not in paths and target.exists() else []
+        outputs.append(_output(session, target, own, sources, [*earlier, *others]))
+    for stale in {each for each in paths if split} - {output.path for output in outputs}:
+        session.note(f"{stale} is no longer needed. Delete it, so that no node installs it.")
+    return outputs
+
+
+def _read(session: Session) -> tuple[Request, Sources, Inputs]:
+    if given := given_locks.named_in(session):
+        if given[1:]:
+            raise UsageError("Only one lock can be the input.")
+        return (*given_locks.request_from(session, given[0]), Inputs())
+    inputs = read_arguments(session, default_project=True)
+    sources = session.connect(inputs)
+    return request_for(session, inputs, sources), sources, inputs
+
+
+def _for_each_system(
+    session: Session, earlier: _Earlier | None, validate: bool
+) -> tuple[list[Plan], Sources]:
+    session.keeps_pages = session.targets.has_several_systems
+    plans, sources, inputs = [], [], []
+    for _ in session.targets.each_system():
+        request, own, given = _read(session)
+        plans.append(resolve.plan(session, _keeping(request, earlier, own) if earlier else request, own))
+        sources.append(own)
+        inputs.append(given)
+    return _finished(session, agreement.agreed(plans, sources), sources, inputs, validate), sources[0]
+
+
+def _finished(
+    session: Session, plans: list[Plan], sources: list[Sources], inputs: list[Inputs], validate: bool
+) -> list[Plan]:
+    """Of several systems, only this machine's can be validated. The others follow its repairs."""
     plans = list(map(resolve.require_complete, plans))
     if validate:
         from archpin.jobs.proof import proved
 
-        plans = [proved(session, plan, inputs) for plan in plans]
-    outputs = []
-    for plan, name in zip(map(beyond_files, plans), _names(plans), strict=True):
-        target = path.with_name(f"pylock.{name}.toml") if split else path
-        located, base = locate_all(plan.packages, sources.client), target.absolute().parent
-        text = (
-            locks.as_pylock(plan, located, base)
-            if target.suffix == ".toml"
-            else locks.as_requirements(
-                plan, located, Path.cwd(), sources.finder.settings, sources.subprocesses.pip_line
-            )
-        )
-        text = locks.without_secrets(text, target.name, expands_variables=target.suffix == ".txt")
-        for each in [*earlier, *([_earlier(target)] if target not in paths and target.exists() else [])]:
-            hashes.check(located, each.hashes, sources.finder, request.upgrade, str(target), session.note)
-        outputs.append(Output(target, target.read_bytes() if target.exists() else None, text.encode(), plan))
-    for stale in {each for each in paths if split} - {output.path for output in outputs}:
-        session.note(f"{stale} is no longer needed. Delete it, so that no node installs it.")
-    return outputs
+        here = session.targets.interpreter.python.platform_marker
+        at = next((at for at, each in enumerate(plans) if each.request.python.platform_marker == here), 0)
+        before, working = agreement.versions_of(plans[at]), proved(session, plans[at], inputs[at])
+        repairs = {
+            name: each for name, each in agreement.versions_of(working).items() if before.get(name) != each
+        }
+        plans = [
+            working if plan is plans[at] else agreement.following(plan, repairs, own)
+            for plan, own in zip(plans, sources, strict=True)
+        ]
+        if plans[1:]:
+            session.note(f"Only the part for {working.request.python.platform} was validated.")
+    return list(map(beyond_files, plans))
+
+
+def _output(
+    session: Session, path: Path, plans: list[Plan], sources: Sources, earlier: list[_Earlier]
+) -> Output:
+    located = locks.merged(plans, [locate_all(plan.packages, sources.client) for plan in plans])
+    if path.suffix == ".toml":
+        text = locks.as_pylock(plans, located, path.absolute().parent)
+    else:
+        settings = sources.finder.settings
+        text = locks.as_requirements(plans, located, Path.cwd(), settings, sources.subprocesses.pip_line)
+    text = locks.without_secrets(text, path.name, expands_variables=path.suffix == ".txt")
+    for each in earlier:
+        hashes.check(located, each.hashes, sources.finder, plans[0].request.upgrade, str(path), session.note)
+    return Output(path, path.read_bytes() if path.exists() else None, text.encode(), plans)
 
 
 def _is_from_split(path: Path) -> bool:
@@ -125,9 +173,9 @@ def _earlier(path: Path) -> _Earlier:
             f"{path} is not a lock, and locking would overwrite it.",
             ["Choose another name with -o, or delete it first."],
         )
-    return _Earlier(
-        record.in_comment(text, str(path)), locks.versions_in_requirements(text), {}, locks.hashes_in(listed)
-    )
+    pins = [f"{each}{f';{each.marker}' if each.marker else ''}" for each in listed]
+    versions = partial(locks.versions_in_requirements, pins)
+    return _Earlier(record.in_comment(text, str(path)), versions, {}, locks.hashes_in(listed))
 
 
 def _requirements(text: str, path: Path) -> Iterator[Wanted]:
@@ -148,7 +196,7 @@ def _keeping(request: Request, earlier: _Earlier, sources: Sources) -> Request:
         commit = wanted.link and earlier.commits.get(urls.address(wanted.link.url))
         if wanted.link and commit and not request.upgrades(wanted.name):
             sources.reader.locked_commits[wanted.link] = commit
-    return request.preferring(earlier.versions)
+    return request.preferring(earlier.versions(request.python))
 
 
 def _split(request: Request, earlier: list[_Earlier], sources: Sources) -> list[Plan]:

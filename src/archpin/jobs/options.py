@@ -39,7 +39,7 @@ class Options:
     machine: Sequence[str] = ()
     python: str | None = None
     python_version: str | None = None
-    platform: str | None = None
+    platform: Sequence[str] = ()
     torch_index: str | None = None
     jax_index: str | None = None
     cache_dir: str | None = None
@@ -94,5 +94,5 @@ def _project_settings(folder: Path) -> dict[str, Any]:
         values = [str(each) for each in value] if isinstance(value, list) else [str(value)]
         if path and name in ("machine", "cache_dir"):
             values = [os.path.join(path.parent, os.path.expanduser(each)) for each in values]
-        settings[name] = values if name in ("gpu", "machine") else "".join(values[:1])
+        settings[name] = values if name in ("gpu", "machine", "platform") else "".join(values[:1])
     return settings

@@ -7,17 +7,19 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from packaging.utils import canonicalize_name
 
 from archpin import limits
 from archpin.errors import FetchError, UsageError
-from archpin.files import decode, read_text, read_toml
+from archpin.files import decode, parse_toml, read_text
 from archpin.index import urls
 from archpin.jobs.options import Options
 from archpin.jobs.session import Session
 from archpin.planning.model import FileFilter, Leeway, Request
 from archpin.planning.sources import Sources
+from archpin.requirements import script
 from archpin.requirements.model import Inputs, Link, Wanted, parse_wanted
 from archpin.requirements.project_sources import follow_local_projects, read_project
 from archpin.requirements.pyproject import Project, Selection, well_formed
@@ -33,6 +35,19 @@ def selection_in(options: Options) -> Selection:
 
 def is_toml(path: str | Path) -> bool:
     return str(path).lower().endswith(".toml")
+
+
+def is_project(path: str | Path) -> bool:
+    return is_toml(path) or script.is_script(path)
+
+
+def project_text(text: str, path: Path) -> str:
+    """The TOML in a project's or a script's `text`."""
+    return script.as_project(text, path) if script.is_script(path) else text
+
+
+def read_project_data(path: Path) -> dict[str, Any]:
+    return parse_toml(project_text(read_text(path).text, path), path)
 
 
 def open_file(session: Session, location: str) -> str:
@@ -51,9 +66,9 @@ def read_files(session: Session, files: Sequence[str] = (), opener: Opener | Non
     inputs = Inputs()
     reader = TxtReader(inputs, opener or partial(open_file, session))
     for file in files:
-        if is_toml(file):
+        if is_project(file):
             with well_formed(Path(file)):
-                project = Project(Path(file), read_toml(Path(file)), session.targets.python)
+                project = Project(Path(file), read_project_data(Path(file)), session.targets.python)
             read_project(project, selection_in(session.options), inputs, session.pip_options())
         else:
             reader.read(file)
@@ -87,7 +102,12 @@ def read_arguments(session: Session, *, default_project: bool = False) -> Inputs
     files = [*filter(is_toml, options.requirements), *options.requirement_files]
     named = [each for each in options.requirements if not is_toml(each)]
     if mistaken := next(
-        (each for each in named if each.endswith((".txt", ".in")) and os.path.isfile(each)), None
+        (
+            each
+            for each in named
+            if each.endswith((".txt", ".in", ".py", ".yml", ".yaml", ".ipynb")) and os.path.isfile(each)
+        ),
+        None,
     ):
         raise UsageError(f"{mistaken} is a file, not a package.", [f"Did you mean: -r {mistaken}"])
     empty, selects = not (named or files or options.editables), any(selection_in(options))

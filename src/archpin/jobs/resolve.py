@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from archpin import registry
 from archpin.errors import FetchError
 from archpin.events import Event
 from archpin.index.client import DownloadHostError
+from archpin.jobs import given_locks
 from archpin.jobs.reading import read_arguments, request_for
 from archpin.jobs.session import Session
 from archpin.planning.model import Package, Plan, Request
@@ -20,6 +22,8 @@ from archpin.wheels.reader import is_native
 
 
 def resolve(session: Session) -> Plan:
+    if locks := given_locks.named_in(session):
+        return given_locks.first_that_runs(session, locks, partial(plan, session))
     inputs = read_arguments(session)
     sources = session.connect(inputs)
     return plan(session, request_for(session, inputs, sources), sources)

@@ -43,6 +43,7 @@ class Session(ExitStack):
         """A `foreign` job may be for another system. `ask` gets a GPU's name from the user."""
         super().__init__()
         self._given, self._progress = options, progress
+        self._noted: set[str] = set()
         self.options = with_defaults(options, os.environ, Path.cwd(), foreign=foreign)
         self.targets = Targets(self.options, self._early_options, self.note, ask, foreign=foreign)
         self.callback(self.targets.cleanup.close)
@@ -56,7 +57,9 @@ class Session(ExitStack):
         self._progress(event._replace(message=redact(event.message)))
 
     def note(self, message: str) -> None:
-        self.progress(Event("note", message))
+        if message not in self._noted:
+            self._noted.add(message)
+            self.progress(Event("note", message))
 
     @property
     def flags(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from archpin.outputs.record import Recorded
 from archpin.settings.options import PipOptions
 from archpin.target import interpreter, machines
 from archpin.target.interpreter import Interpreter
-from archpin.target.python import Python, platform_named, version_named
+from archpin.target.python import Python, marker_of, one_for_each_system, platform_named, version_named
 
 _NAME_ONE = (
     "For a GPU that is elsewhere, name it:  --gpu NAME, such as --gpu T4 --driver 535",
@@ -44,6 +44,8 @@ class Targets:
         #: Set by a job that gives each vendor's machines a plan of their own.
         self.may_mix_vendors = False
         self.cleanup = ExitStack()
+        #: While `each_system` runs, the platform whose turn it is.
+        self._turn: str | None = None
 
     @cached_property
     def interpreter(self) -> Interpreter:
@@ -87,27 +89,65 @@ class Targets:
         options, own = self._options, self.interpreter.python
         if not self._foreign:
             return own
-        version, platform = options.python_version, options.platform or self._profiled_platform()
-        if self.recorded and not options.python:
-            platform = platform or self.recorded.platform
-            if self.recorded.python_version != own.series:
-                version = version or self.recorded.python_version
+        if self._turn is None and self.has_several_systems:
+            message = f"These machines are of different platforms: {', '.join(self._platforms)}."
+            raise UsageError(
+                message, ["Only pin, and lock without --split, serve several. Choose one with --platform."]
+            )
+        version, platform = options.python_version, self._turn or next(iter(self._platforms), None)
+        if self.recorded and not options.python and self.recorded.python_version != own.series:
+            version = version or self.recorded.python_version
         numbers, free_threaded = version_named(version) if version else (own.version, own.free_threaded)
         if platform:
-            return Python(numbers, platform_named(platform), free_threaded)
+            return Python(numbers, platform, free_threaded)
         return Python(numbers, own.platform, free_threaded, own.observed)
 
     @cached_property
     def _profiles(self) -> list[Machine]:
         return machines.saved(map(Path, self._options.machine))
 
-    def _profiled_platform(self) -> str | None:
-        """The oldest platform among the saved profiles."""
-        platforms = sorted({platform_named(each.platform) for each in self._profiles if each.platform})
-        if len({Python((3, 12, 0), platform).platform_marker for platform in platforms}) > 1:
-            message = f"These machines are of different platforms: {', '.join(platforms)}."
-            raise UsageError(message, ["Lock for each platform apart."])
-        return min(platforms, key=len, default=None)
+    @cached_property
+    def _platforms(self) -> list[str]:
+        """One that is named is for all the machines, whatever their profiles say."""
+        named = one_for_each_system(self._options.platform)
+        if len(named) == 1:
+            return named
+        profiled = one_for_each_system(each.platform for each in self._profiles if each.platform)
+        recorded = self.recorded.systems if self.recorded and not self._options.python else ()
+        found = [*named, *(each for each in profiled if marker_of(each) not in map(marker_of, named))]
+        return found or [platform_named(each.platform) for each in recorded if each.platform]
+
+    @property
+    def has_several_systems(self) -> bool:
+        return len(self._platforms) > 1
+
+    def each_system(self) -> Iterator[Python]:
+        """Give each system a turn as the target. With only one, nothing changes."""
+        if not self.has_several_systems:
+            yield self.python
+            return
+        for platform in self._platforms:
+            self._turn = platform
+            for name in ("python", "machines", "detection"):
+                vars(self).pop(name, None)
+            yield self.python
+
+    def prefer_own_system(self) -> None:
+        """Of the systems in the record, take this one, unless another was named."""
+        own = self.interpreter.python.platform_marker
+        if self._foreign and self.recorded and self.recorded.others and not self._options.platform:
+            self._turn = next(
+                (each for each in self._platforms if marker_of(each) == own), self._platforms[0]
+            )
+
+    @property
+    def own_record(self) -> Recorded | None:
+        """The part of the record that is about the target's system. A Mac takes no other system's GPUs."""
+        if not self.recorded or not (self.recorded.others or self._turn):
+            return self.recorded
+        marker = self.python.platform_marker
+        own = (each for each in self.recorded.systems if each.platform and marker_of(each.platform) == marker)
+        return next(own, None if self.python.system == "darwin" else self.recorded)
 
     @cached_property
     def detection(self) -> Detection | DriverError:
@@ -134,9 +174,10 @@ class Targets:
         if named := self._named(*self._options.gpu):
             return named if self._foreign else tuple(map(self._with_real_driver, named))
         # To install, the GPU that is here beats the file's. To write the file again, it does not.
-        if self.recorded and self.recorded.machines and (self._foreign or not self._beats(self.recorded)):
-            self._note(f"Using the targets recorded in {self.recorded.where}. --gpu chooses others.")
-            return tuple(map(self._with_stated_driver, self.recorded.machines))
+        recorded = self.own_record
+        if recorded and recorded.machines and (self._foreign or not self._beats(recorded)):
+            self._note(f"Using the targets recorded in {recorded.where}. --gpu chooses others.")
+            return tuple(map(self._with_stated_driver, recorded.machines))
         is_other_mac = (self.python.system == "darwin") != (sys.platform == "darwin")
         if self.python.system == "darwin" and (is_other_mac or not self.here.gpus):
             return (machines.NO_GPU,)
@@ -174,9 +215,16 @@ class Targets:
         raise NoGpuError(f"No GPU was found, and none was named.{hidden}", _NAME_ONE)
 
     def _named(self, *gpus: str) -> tuple[Machine, ...]:
-        return machines.named(
-            gpus, self._options.driver, self._profiles, windows=self.python.system == "win32"
-        )
+        """Among several systems, a profile is for its own, and a GPU for those that it can be in."""
+        python = self.python
+        found = machines.named(gpus, self._options.driver, self._profiles, windows=python.system == "win32")
+
+        def belongs(machine: Machine) -> bool:
+            if machine.platform:
+                return marker_of(platform_named(machine.platform)) == python.platform_marker
+            return not machine.gpus or machine.driver.vendor.serves(python.system)
+
+        return tuple(filter(belongs, found)) if self._turn else found
 
     def _with_real_driver(self, machine: Machine) -> Machine:
         """Where a named GPU is right here, its real driver beats an assumption."""

@@ -33,7 +33,7 @@ def check(
     note: Callable[[str], None],
 ) -> None:
     """`accepted` are the packages that the user named with --upgrade-package."""
-    for package, url, sha256 in located:
+    for package, url, sha256, _ in located:
         earlier = recorded.get((package.name, package.version))
         if not earlier or not sha256 or sha256 in earlier.sha256:
             continue

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -19,9 +20,11 @@ from archpin.outputs import pylock, record
 from archpin.outputs.addresses import framework_pages, requirement_for
 from archpin.outputs.hashes import Hashes
 from archpin.outputs.pylock import Located
-from archpin.planning.model import Plan
+from archpin.planning.model import Package, Plan
 from archpin.plugins.packages import chosen_version
 from archpin.requirements.model import Wanted
+from archpin.requirements.pins import marked
+from archpin.target.python import Python
 
 TITLE = "# Written by `archpin lock`."
 
@@ -30,18 +33,32 @@ def is_pylock(path: str | Path) -> bool:
     return bool(re.fullmatch(r"pylock(\.[^.]+)?\.toml", Path(path).name))
 
 
-def as_pylock(plan: Plan, located: list[Located], base: Path) -> str:
-    python = plan.request.python
+def merged(plans: Sequence[Plan], located: Sequence[Sequence[Located]]) -> list[Located]:
+    """Each file once, with a marker for the systems that take it unless all do."""
+    users: dict[tuple[str, str], tuple[Located, list[str]]] = {}
+    for plan, listed in zip(plans, located, strict=True):
+        for each in listed:
+            users.setdefault((each.package.name, each.url), (each, []))[1].append(
+                plan.request.python.platform_marker
+            )
+    found = (
+        each if len(markers) == len(plans) else each._replace(marker=" or ".join(markers))
+        for each, markers in users.values()
+    )
+    return sorted(found, key=lambda each: each.package.name)
+
+
+def as_pylock(plans: Sequence[Plan], located: list[Located], base: Path) -> str:
     about = {
-        "environments": [python.platform_marker],
-        "requires-python": f"=={python.markers['python_version']}.*",
-        "tool": {"archpin": record.targets(plan) | record.reach(plan)},
+        "environments": [plan.request.python.platform_marker for plan in plans],
+        "requires-python": f"=={plans[0].request.python.markers['python_version']}.*",
+        "tool": {"archpin": record.of(plans, with_reach=True)},
     }
     return pylock.render(located, base, about)
 
 
 def as_requirements(
-    plan: Plan,
+    plans: Sequence[Plan],
     located: list[Located],
     base: Path,
     settings: IndexSettings,
@@ -52,18 +69,18 @@ def as_requirements(
         raise UsageError(f"{', '.join(unhashable)} comes from a folder or a VCS, which has no hash.", [hint])
     lines = [
         f"{TITLE} Install it with pip or uv: pip install -r THIS_FILE",
-        record.as_comment(record.targets(plan) | record.reach(plan)),
-        *_index_lines(plan, base, settings),
+        record.as_comment(record.of(plans, with_reach=True)),
+        *_index_lines([each.package for each in located], base, settings),
     ]
     for each in located:
-        line = f"{requirement_for(each, base)} \\\n    --hash=sha256:{each.sha256}"
+        line = f"{marked(requirement_for(each, base), [each.marker])} \\\n    --hash=sha256:{each.sha256}"
         lines.append(with_settings(line, each.package.name) if each.package.needs_build else line)
     return "\n".join(lines) + "\n"
 
 
-def _index_lines(plan: Plan, base: Path, settings: IndexSettings) -> list[str]:
+def _index_lines(packages: list[Package], base: Path, settings: IndexSettings) -> list[str]:
     """Only the places that the plan uses, so that one machine's settings do not leak into the file."""
-    files = [package.file for package in plan.packages if package.file and not package.file.from_framework]
+    files = [package.file for package in packages if package.file and not package.file.from_framework]
 
     def used(locations: Iterable[str]) -> list[str]:
         plain = map(urls.public, filter(None, locations))
@@ -84,20 +101,26 @@ def _index_lines(plan: Plan, base: Path, settings: IndexSettings) -> list[str]:
         *(["--no-index"] if settings.no_index else []),
         *([f"--index-url {urls.public(main)}"] if main else []),
         *(f"--extra-index-url {url}" for url in dict.fromkeys(extra)),
-        *(f"--find-links {link}" for link in dict.fromkeys([*links, *framework_pages(plan.packages)])),
+        *(f"--find-links {link}" for link in dict.fromkeys([*links, *framework_pages(packages)])),
     ]
 
 
-def versions_in_requirements(text: str) -> dict[str, Version]:
-    pins = re.findall(r"^([\w.-]+)(?:\[.*?\])?===?([\w.+!]+)", text, re.MULTILINE)
-    return {canonicalize_name(name): version for name, spelled in pins if (version := parse_version(spelled))}
+def versions_in_requirements(lines: Iterable[str], python: Python) -> dict[str, Version]:
+    """The versions that these requirements pin for one system."""
+    found = {}
+    for requirement, _, marker in (line.partition(";") for line in lines):
+        pin = re.match(r"([\w.-]+)(?:\[.*?\])?===?([\w.+!]+)", requirement)
+        if pin and (version := parse_version(pin[2])) and (not marker or python.applies(Marker(marker))):
+            found[str(canonicalize_name(pin[1]))] = version
+    return found
 
 
 def hashes_in(requirements: Iterable[Wanted]) -> dict[tuple[str, Version], Hashes]:
-    found = {}
+    found: dict[tuple[str, Version], Hashes] = {}
     for wanted in (each for each in requirements if each.hashes):
         for version in filter(None, (parse_version(each.version) for each in chosen_version(wanted))):
-            found[wanted.name, version] = Hashes(wanted.hashes)
+            earlier = found.get((wanted.name, version))
+            found[wanted.name, version] = Hashes([*(earlier[0] if earlier else ()), *wanted.hashes])
     return found
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 from archpin.index.settings import IndexSettings
 from archpin.model.verdicts import Reason
@@ -11,8 +13,9 @@ from archpin.outputs.addresses import framework_pages, needs_own_url
 from archpin.planning.model import Package, Plan
 from archpin.plugins import rules
 from archpin.plugins.packages import rules_for
-from archpin.requirements.pins import Pin, PinSet
+from archpin.requirements.pins import Pin, PinSet, marked
 from archpin.resolver.model import is_exact
+from archpin.target.python import Python
 from archpin.wheels.metadata import Metadata
 
 CONSTRAINTS_TITLE = "# Written by `archpin pin`."
@@ -125,13 +128,36 @@ def _caps(plan: Plan) -> Iterator[str]:
                 yield f"{need.name}{need.specifier}"
 
 
-def as_constraints(pins: PinSet, header: str) -> str:
+def for_several(listed: Sequence[PinSet], pythons: Sequence[Python]) -> list[PinSet]:
+    """Keep each system's pins to it. All share the pages, since a file's options hold everywhere."""
+    if len(listed) == 1:
+        return list(listed)
+    pages = list(dict.fromkeys(page for pins in listed for page in pins.find_links))
+    systems = [each.system for each in pythons]
+    return [
+        replace(
+            pins,
+            guard=tuple(python.platform_marker.split(" and ")[: systems.count(python.system)]),
+            find_links=pages,
+            is_stale=partial(_is_stale_unless, pins.is_stale, pages),
+        )
+        for pins, python in zip(listed, pythons, strict=True)
+    ]
+
+
+def _is_stale_unless(is_stale: Callable[[str], bool], pages: list[str], url: str) -> bool:
+    return is_stale(url) and url not in pages
+
+
+def as_constraints(listed: Sequence[PinSet], header: str) -> str:
     """A file for `pip install -c`, which keeps a later install from replacing these builds."""
     lines = [
         f"{CONSTRAINTS_TITLE} Use it with `pip install -c`, or in PIP_CONSTRAINT and UV_CONSTRAINT.",
         header,
-        *(f"--find-links {url}" for url in pins.find_links),
-        *(pin.spelled() for pin in pins.essential),
-        *pins.caps,
+        *(f"--find-links {url}" for url in listed[0].find_links),
     ]
+    for pins in listed:
+        lines += (
+            marked(each, pins.guard) for each in (*(pin.spelled() for pin in pins.essential), *pins.caps)
+        )
     return "\n".join(lines) + "\n"

@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from archpin.errors import NothingFitsError, UsageError
-from archpin.files import read_toml
+from archpin.files import parse_toml, read_text
 from archpin.index import urls
 from archpin.index.pages import File, parse_version, split_filename
 from archpin.planning.model import Package
@@ -29,6 +29,8 @@ class Located(NamedTuple):
     #: Where its file is, without credentials.
     url: str
     sha256: str | None
+    #: The systems that it is for, if not all of the lock's.
+    marker: str = ""
 
 
 def render(located: Iterable[Located], base: Path | None, about: Mapping[str, Any]) -> str:
@@ -57,8 +59,8 @@ def place(url: str, base: Path | None) -> dict[str, str]:
 
 
 def _entry(located: Located, base: Path | None) -> dict[str, Any]:
-    package, url, sha256 = located
-    entry: dict[str, Any] = {"name": package.name}
+    package, url, sha256, marker = located
+    entry: dict[str, Any] = {"name": package.name, **({"marker": marker} if marker else {})}
     link, file = package.link, package.file
     inside = {"subdirectory": part} if link and (part := link.fragment("subdirectory")) else {}
     if link and link.is_vcs:
@@ -89,12 +91,15 @@ def split_vcs(url: str) -> tuple[str, str, str]:
 class Lock:
     """A pylock.toml from any tool."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, exported: Path | None = None) -> None:
+        """`exported` is uv's rendering of its own lock at `path`, whose files need not all have a hash."""
         from packaging import pylock
 
-        self.path = path
+        self.path, self._needs_hashes, self._folder = path, exported is None, (exported or path).parent
+        text = read_text(exported or path).text
+        text = text.replace("hashes = {}", 'hashes = { none = "" }') if exported else text
         try:
-            self._lock = pylock.Pylock.from_dict(read_toml(path))
+            self._lock = pylock.Pylock.from_dict(parse_toml(text, path))
         except pylock.PylockValidationError as error:
             raise UsageError(f"{path} is not a valid lock: {error}.") from None
 
@@ -104,9 +109,10 @@ class Lock:
         record: Mapping[str, Any] = (self._lock.tool or {}).get("archpin", {})
         return record
 
-    @property
-    def versions(self) -> dict[str, Version]:
-        return {package.name: package.version for package in self._lock.packages if package.version}
+    def versions(self, python: Python) -> dict[str, Version]:
+        """For a system that it lacks, any other's."""
+        listed = sorted(self._lock.packages, key=lambda each: python.applies(each.marker))
+        return {package.name: package.version for package in listed if package.version}
 
     @property
     def files(self) -> Iterator[tuple[str, Version, str, str]]:
@@ -143,7 +149,7 @@ class Lock:
                 )
             )
         except pylock.PylockSelectError as error:
-            hint = f"Lock again with --python-version {python.series} --platform {python.platform}."
+            hint = f"Lock again for that, with archpin by --python-version {python.series} --platform {python.platform}."
             raise NothingFitsError(
                 f"{self.path} is not for {python} on {python.platform}: {error}.", [hint]
             ) from None
@@ -156,18 +162,18 @@ class Lock:
             version = parts and parse_version(parts[1])
             if (
                 not version
-                or "sha256" not in source.hashes
+                or (self._needs_hashes and "sha256" not in source.hashes)
                 or urls.file_name(source.filename) != source.filename
             ):
                 raise UsageError(f"{self.path} has no valid file name and sha256 hash for {package.name}.")
             files[str(package.name)] = File.at(
-                self._url(source), version, source.hashes["sha256"], source.filename
+                self._url(source), version, source.hashes.get("sha256"), source.filename
             )
             requirements.append(Wanted(package.name, SpecifierSet(f"=={version}"), where=str(self.path)))
         return requirements, files
 
     def _url(self, source: Any) -> str:
-        return urls.as_url(source.path, self.path.parent) if source.path else str(source.url)
+        return urls.as_url(source.path, self._folder) if source.path else str(source.url)
 
     def _link(self, source: pylock.PackageVcs | pylock.PackageDirectory | pylock.PackageArchive) -> Link:
         from packaging import pylock

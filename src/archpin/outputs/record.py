@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from archpin.planning.model import Plan
 from archpin.plugins import rules
 from archpin.target import profiles
 
-FORMAT = 1
+#: Format 2 is only for a file that serves several systems. It has a list of what format 1 says of one.
+FORMAT, FORMAT_OF_SEVERAL = 1, 2
 COMMENT = "# archpin: "
 _IN_COMMENT = re.compile(rf"^{COMMENT}(\{{.*\}})\s*$", re.MULTILINE)
 
@@ -28,19 +29,31 @@ class Recorded(NamedTuple):
     machines: tuple[Machine, ...]
     python_version: str | None
     platform: str | None
+    #: In a file for several systems, those after the first.
+    others: tuple[Recorded, ...] = ()
+
+    @property
+    def systems(self) -> tuple[Recorded, ...]:
+        return (self, *self.others)
 
 
-def targets(plan: Plan) -> dict[str, Any]:
+def of(plans: Sequence[Plan], *, with_reach: bool = False) -> dict[str, Any]:
+    records = [_targets(plan) | (_reach(plan) if with_reach else {}) for plan in plans]
+    if len(records) == 1:
+        return {"format": FORMAT, **records[0]}
+    return {"format": FORMAT_OF_SEVERAL, "systems": records}
+
+
+def _targets(plan: Plan) -> dict[str, Any]:
     python = plan.request.python
     return {
-        "format": FORMAT,
         "python-version": python.series,
         "platform": python.platform,
         "targets": [profiles.to_json(machine) for machine in plan.request.machines],
     }
 
 
-def reach(plan: Plan) -> dict[str, Any]:
+def _reach(plan: Plan) -> dict[str, Any]:
     driver = plan.lowest_driver
     return {"runs-on": runs_on(plan), **({"lowest-driver": driver} if driver else {})}
 
@@ -85,7 +98,14 @@ def in_comment(text: str, where: str) -> Recorded | None:
 def parse(record: Mapping[str, Any], where: str) -> Recorded | None:
     if not record:
         return None
+    if record.get("format") == FORMAT_OF_SEVERAL and record.get("systems"):
+        first, *others = (_system(each, where) for each in record["systems"])
+        return first._replace(others=tuple(others))
     if record.get("format") != FORMAT:
         raise UsageError(f"{where} was written by a newer archpin.", ["Upgrade archpin to read it."])
+    return _system(record, where)
+
+
+def _system(record: Mapping[str, Any], where: str) -> Recorded:
     machines = tuple(profiles.from_json(each, where) for each in record.get("targets", ()))
     return Recorded(where, machines, record.get("python-version"), record.get("platform"))

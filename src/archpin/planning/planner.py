@@ -14,6 +14,7 @@ from archpin.planning.explain import explain
 from archpin.planning.model import Plan, Request
 from archpin.planning.notes import notes_on
 from archpin.planning.refining import best_plan
+from archpin.planning.remedies import smallest_change
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.plugins.packages import rules_for
@@ -41,7 +42,7 @@ def failure(failed: NoPlanError, request: Request, sources: Sources) -> NothingF
 def finish(plan: Plan, sources: Sources) -> Plan:
     """Check the hashes that the user gave, and add the notes."""
     _check_hashes(plan, sources)
-    _check_lock(plan)
+    _check_lock(plan, sources)
     settings = sources.finder.settings
     recipes = {each.name: recipe for each in plan.changes if (recipe := sources.reader.recipe(each))}
     plan = replace(plan, rejected=tuple(rejections.relevant(plan)), recipes=recipes)
@@ -83,13 +84,14 @@ def _missed(plan: Plan, sources: Sources) -> Iterator[FetchError]:
             yield error
 
 
-def _check_lock(plan: Plan) -> None:
+def _check_lock(plan: Plan, sources: Sources) -> None:
     request = plan.request
     for framework in registry.frameworks() if request.locked and request.devices else ():
         if (package := plan.by_name.get(framework.name)) and (why := framework.check_lock(plan)):
-            hint = "Lock again with archpin for this GPU, or pass --gpu none to run on the CPU."
+            working = [*smallest_change(request, sources), "--gpu none, to run on the CPU"]
             raise NothingFitsError(
-                f"This lock cannot run on {request.machines[0]}.", [f"  {package}: {why}", hint]
+                f"This lock cannot run on {request.machines[0]}.",
+                [f"  {package}: {why}", "What would work:", *(f"  {line}" for line in working)],
             )
 
 

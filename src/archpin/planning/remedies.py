@@ -15,6 +15,7 @@ from archpin.planning.repository import RUNTIME
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.plugins.packages import rules_for, without_label
+from archpin.resolver.model import ANY
 from archpin.target.python import Python
 
 _ROUNDS = 1500
@@ -47,7 +48,7 @@ def remedies(failed: NoPlanError, request: Request, sources: Sources) -> Iterato
     if request.held & failed.names:
         return  # The caller knows what to do about a package that archpin may not replace.
     if request.locked:
-        yield "locking again for this machine, or for all of them with several --gpu or --machine options"
+        yield from smallest_change(request, sources)
     elif (hardware or inferring) and not request.leeway.relax:
         yield from _other_versions(request, attempt)
     if hardware:
@@ -76,6 +77,38 @@ def remedies(failed: NoPlanError, request: Request, sources: Sources) -> Iterato
         return
     apart = list(_apart(request, attempt)) if hardware and len(request.devices) > 1 else []
     yield from apart or _other_python(request, attempt)
+
+
+def smallest_change(request: Request, sources: Sources) -> Iterator[str]:
+    """For a lock: other builds, else the nearest versions of its GPU packages, else of the others too."""
+    own = [each._replace(hashes=()) for each in request.requirements if not rules.is_brought_along(each.name)]
+    locked = {name: file.version for name, file in request.locked.items()}
+    loose = [each if rules.is_gpu_name(each.name) else each._replace(specifier=ANY) for each in own]
+    for listed in (own, loose):
+        changed = replace(request, requirements=tuple(listed), preferred=locked, locked={}, no_deps=False)
+        with contextlib.suppress(NoPlanError, ArchpinError):
+            plan = solve(
+                replace(changed, installed={}, held=frozenset()).with_leeway(relax=True), sources, _ROUNDS
+            )
+            moved = [
+                each
+                for each in plan.changes
+                if each.file and not each.link and each.version != locked.get(each.name)
+            ]
+            named = [
+                each
+                for each in moved
+                if rules.stands_alone(each.name) and (each.name in locked or each.is_gpu)
+            ]
+            words = [
+                f"{each.name} {locked[each.name]} to {each.version}"
+                if each.name in locked
+                else f"adding {each}"
+                for each in named or moved
+            ]
+            rest = f", with {len(moved) - len(words[:6])} more that follow" if moved[len(words[:6]) :] else ""
+            yield from [f"the smallest change: {', '.join(words[:6])}{rest}"] if words else ()
+            return
 
 
 def _other_versions(request: Request, attempt: Attempt) -> Iterator[str]:

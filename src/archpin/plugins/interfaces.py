@@ -140,6 +140,10 @@ class Vendor(Plugin, ABC):
         """The variables that keep a program on the CPU."""
         return {self.hiding_variable: ""} if self.hiding_variable else {}
 
+    def serves(self, system: str) -> bool:
+        """Whether its GPUs compute under this `sys.platform`."""
+        return system != "darwin"
+
     def detect(self) -> Detection:
         """The GPUs that a program here can use. A driver that is there and fails raises `DriverError`."""
         return Detection(Machine((), Driver()), [])

@@ -15,7 +15,7 @@ from archpin.requirements.edit_sources import SourceEditor
 from archpin.requirements.model import parse_wanted
 from archpin.requirements.pins import Pin, PinSet, marked, unless
 from archpin.requirements.pyproject import Entry, Project, Selection
-from archpin.requirements.toml_edits import Edits, without_none
+from archpin.requirements.toml_edits import Edits, with_record, without_none
 from archpin.target.python import Python
 from archpin.toml import Address, as_list, dig
 
@@ -33,7 +33,7 @@ class Editor:
         self._floor = _python_floor(project, pins.oldest_python)
         self._rewritten: dict[tuple[Address, int | str], str | None] = {}
 
-    def pinned(self, joined: Sequence[Selection], about: Mapping[str, Any]) -> dict[str, Any]:
+    def pinned(self, joined: Sequence[Selection]) -> dict[str, Any]:
         """`joined` are the other extras and groups that the pins were chosen for."""
         project, pins = self._project, self._pins
         for key in ("override-dependencies", "constraint-dependencies"):
@@ -48,7 +48,7 @@ class Editor:
         for part, reached in zip(parts[1:], others, strict=True):
             self._pin_part([entry for entry in part if entry not in parts[0]], reached - selected)
         self._sources.point()
-        return self._edits.recorded(about)
+        return with_record(self._edits.data, {"edits": self._edits.made})
 
     def _entries(self, selection: Selection) -> list[Entry]:
         return [

@@ -61,6 +61,29 @@ def _unpinned(line: Line) -> str:
     return (indent + record[2] + rest if record[1] == _check(head) else raw) + line.end
 
 
+def flattened(text: str) -> str:
+    """The file as pip reads it, with the pins as if the user had typed them."""
+    lines = (
+        line for line in split_lines(text) if not (line.raw.startswith(_OFF) or _HEADER.fullmatch(line.raw))
+    )
+    return "".join(_RECORD.sub("", line.raw) + line.end for line in lines)
+
+
+def recorded(original: str, edited: str) -> str:
+    """`edited`, with the records that lead back to `original`."""
+    import difflib
+
+    before, after, newline = list(split_lines(original)), list(split_lines(edited)), newline_in(original)
+    matcher = difflib.SequenceMatcher(
+        None, [each.raw for each in before], [each.raw for each in after], False
+    )
+    lines = []
+    for kind, start, end, new_start, new_end in matcher.get_opcodes():
+        lines += [each.raw if kind == "equal" else _switched_off(each.raw) for each in before[start:end]]
+        lines += [_added(each.raw) for each in after[new_start:new_end] if kind != "equal" and each.content]
+    return "".join(line + newline for line in lines)
+
+
 def with_added(text: str, change: Callable[[str], str]) -> str:
     """`text` with `change` made to each line that archpin added."""
 
@@ -88,7 +111,7 @@ class Editor:
     def edit(self, text: str, base: Path, *, own: bool, constraints: bool) -> str:
         """Of a file that is not the user's `own` choice, only lines that contradict the pins change."""
         lines = list(split_lines(text))
-        newline = _newline(text)
+        newline = newline_in(text)
         return "".join(
             self._edited(line, base, newline, own or self._hashed, constraints) + line.end for line in lines
         )
@@ -153,9 +176,10 @@ class Editor:
 
     def additions(self, text: str, header: str) -> str:
         """`text` with the header and the lines that no edit has supplied."""
-        newline = _newline(text)
+        newline = newline_in(text)
         pages = dict.fromkeys([*self._pins.find_links, *(each.page for each in self._pins.kept if each.page)])
-        added = [header, *map(_added, [*(f"--find-links {url}" for url in pages), *self._missing(newline)])]
+        links = (line for url in pages if (line := f"--find-links {url}") not in text.splitlines())
+        added = [header, *map(_added, [*links, *self._missing(newline)])]
         if text and not text.endswith(("\n", "\r")):
             text += newline
         if text.endswith(f"\\{newline}"):  # A final backslash would swallow the header.
@@ -182,7 +206,7 @@ def _without_links(text: str) -> str:
     )
 
 
-def _newline(text: str) -> str:
+def newline_in(text: str) -> str:
     match = re.search(r"\r\n|\r|\n", text)
     return match[0] if match else "\n"
 

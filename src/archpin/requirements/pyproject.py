@@ -14,10 +14,12 @@ from archpin import limits
 from archpin.errors import UsageError
 from archpin.requirements import poetry
 from archpin.requirements.model import Wanted, parse_wanted
+from archpin.requirements.script import is_script
 from archpin.target.python import Python
 from archpin.toml import Address, as_list, dig
 
 _POETRY = ("tool", "poetry", "dependencies")
+DYNAMIC_FILE = ("tool", "setuptools", "dynamic", "dependencies", "file")
 
 
 class Selection(NamedTuple):
@@ -176,6 +178,8 @@ class Project:
     @property
     def tool(self) -> str:
         """Which of uv, Poetry and PDM installs it, and so has to be told where a package comes from."""
+        if is_script(self.path):
+            return "uv"
         tools = self.data.get("tool", {})
         locked = [name for name in ("uv", "poetry", "pdm") if self.path.with_name(f"{name}.lock").exists()]
         configured = [name for name in ("uv", "poetry") if name in tools]

@@ -78,9 +78,11 @@ class Edits:
             self.made.append(without_none({"in": list(address), "was": was, "now": now}))
             _swap(self.data, address, was, copy.deepcopy(now))
 
-    def recorded(self, about: Mapping[str, Any]) -> dict[str, Any]:
-        _put(self.data, RECORD, {**about, "edits": self.made})
-        return self.data
+
+def with_record(data: Mapping[str, Any], record: Mapping[str, Any] | None) -> dict[str, Any]:
+    changed = copy.deepcopy(dict(data))
+    _put(changed, RECORD, record)
+    return changed
 
 
 def without_none(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from urllib.parse import urljoin
 from archpin import limits
 from archpin.errors import UsageError
 from archpin.index import urls
+from archpin.requirements.formats import refuse_other_format
 from archpin.requirements.lines import Parsed, parse_line, split_lines
 from archpin.requirements.model import Inputs, parse_wanted
 from archpin.settings.options import PipOptions
@@ -30,6 +31,7 @@ class TxtReader:
         inputs.options.append(self._options)
 
     def read(self, location: str, *, constraints: bool = False, parents: tuple[str, ...] = ()) -> None:
+        refuse_other_format(urls.public(location))
         identity = urls.checked(location) if urls.is_url(location) else os.path.realpath(location)
         if identity in parents:
             raise UsageError(f"{location} includes itself.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -39,11 +39,25 @@ def platform_named(text: str) -> str:
     return tag
 
 
+def marker_of(platform: str) -> str:
+    return Python((3, 12, 0), platform).platform_marker
+
+
+def one_for_each_system(platforms: Iterable[str]) -> list[str]:
+    """Markers cannot tell a system's versions apart, so the oldest stands for all."""
+    groups: dict[str, list[str]] = {}
+    for platform in map(platform_named, platforms):
+        groups.setdefault(marker_of(platform), []).append(platform)
+    if mixed := next((each for each in groups.values() if len({tag[:4] for tag in each}) > 1), None):
+        raise UsageError(f"No marker tells {' from '.join(dict.fromkeys(mixed))}.", ["Lock for each apart."])
+    return [min(each, key=lambda tag: list(map(int, re.findall(r"\d+", tag)))) for each in groups.values()]
+
+
 def version_named(text: str) -> tuple[Number, bool]:
     """The version, and whether it is a free-threaded build such as 3.14t."""
     match = re.fullmatch(r"3\.?(\d{1,2})(?:\.(\d{1,3}))?(t?)", text.strip())
-    if not match or int(match[1]) < 8:
-        raise UsageError(f"{text!r} is not a Python version from 3.8 up.", ["Give one such as 3.12."])
+    if not match or int(match[1]) < 7:
+        raise UsageError(f"{text!r} is not a Python version from 3.7 up.", ["Give one such as 3.12."])
     return (3, int(match[1]), int(match[2] or 0)), bool(match[3])
 
 
@@ -126,8 +140,9 @@ class Python:
         """From most to least preferred."""
         version, platforms = self.version[:2], list(self._platforms())
         interpreter = f"cp{version[0]}{version[1]}"
+        abi = "cp37m" if version == (3, 7) else "cp" + self.series.replace(".", "")
         return [
-            *tags.cpython_tags(version, ["cp" + self.series.replace(".", "")], platforms),
+            *tags.cpython_tags(version, [abi], platforms),
             *tags.compatible_tags(version, interpreter, platforms),
         ]
 

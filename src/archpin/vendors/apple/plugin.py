@@ -24,6 +24,9 @@ class Apple(Vendor):
     runtime, runtime_title = "mps", "MPS"
     driver_matters = False
 
+    def serves(self, system: str) -> bool:
+        return system == "darwin"
+
     def detect(self) -> Detection:
         if sys.platform != "darwin" or os.uname().machine != "arm64":
             return super().detect()
