@@ -1,6 +1,6 @@
-"""Time archpin, uv and pip in turn on the same requests, and print medians as a Markdown table.
+"""Time archpin, uv and pip in turn on the same work, and print medians as a Markdown table.
 
-python benchmarks/speed.py [--runs N] [--latency SECONDS] [--no-pip] GROUP_OR_REQUIREMENT...
+python benchmarks/speed.py [--runs N] [--no-pip] [commands|installed|install|lock ...]
 """
 
 import argparse
@@ -13,21 +13,15 @@ from pathlib import Path
 
 from measure import ARCHPIN, PIP, UV, Run, clean_environment, timed
 
-LOCKS = {
-    "small": ["torch", "jax[cuda13]"],
-    "large": ["unsloth", "vllm", "whisperx"],
-    "untuned": ["ultralytics", "autogluon.tabular[all]", "speechbrain"],
-}
 TORCH = "torch==2.7.1"
 
 
 class Bench:
-    def __init__(self, arguments, root, index):
-        self.runs, self.root, self.loopback = arguments.runs, root, bool(index)
+    def __init__(self, arguments, root):
+        self.runs, self.root = arguments.runs, root
         self.with_pip = not arguments.no_pip
         caches = {f"{tool}_CACHE_DIR": str(root / "cold" / tool) for tool in ("ARCHPIN", "PIP", "UV")}
-        indexes = {"PIP_INDEX_URL": index, "UV_DEFAULT_INDEX": index} if index else {}
-        self.environment = clean_environment(**caches, **indexes)
+        self.environment = clean_environment(**caches)
 
     def compare(self, title, commands, prepare=lambda: None):
         """The first command is compared with the others. One unmeasured round warms up the server."""
@@ -35,9 +29,7 @@ class Bench:
         for _ in range(self.runs + 1):
             for name, command in commands.items():
                 prepare()
-                results[name].append(
-                    timed(command, self.root / "cold", self.environment, loopback=self.loopback)
-                )
+                results[name].append(timed(command, self.root / "cold", self.environment))
         medians = {
             name: Run(*map(statistics.median, zip(*runs[1:], strict=True))) for name, runs in results.items()
         }
@@ -63,19 +55,10 @@ class Bench:
         self.cold()
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", self.root / "cold/env"], check=True)
 
-    def lock(self, request, *, pip=False, p100=False):
-        (self.root / "in.txt").write_text(request)
-        own = [*ARCHPIN, "lock", request, "--gpu"]
-        commands = {
-            "archpin": [*own, "H100"],
-            "uv": [*UV, "pip", "compile", "../in.txt", "-o", "pylock.toml", "--python", sys.executable],
-        }
-        if pip and self.with_pip:
-            commands["pip"] = [*PIP, "lock", request]
-        self.compare(f"lock {request}", commands, self.cold)
-        if p100:
-            older = {"archpin, P100": [*own, "P100", "--allow-unsupported"], "archpin, H100": [*own, "H100"]}
-            self.compare(f"lock {request}", older, self.cold)
+    def lock(self):
+        """Beside pip. locking.py has the comparison with uv."""
+        commands = {"archpin": [*ARCHPIN, "lock", "torch", "--gpu", "H100"], "pip": [*PIP, "lock", "torch"]}
+        self.compare("lock torch", commands, self.cold)
 
     def install(self):
         own = [*ARCHPIN, "install", TORCH, "--gpu", "H100", "--python", "env", "--no-validate"]
@@ -128,38 +111,18 @@ class Bench:
         self.compare("inspect torch", {"archpin": [*ARCHPIN, "inspect", "torch"], **uv}, self.cold)
         self.compare("matrix torch", {"archpin": [*ARCHPIN, "matrix", "torch"], **uv}, self.cold)
 
-    def run(self, group):
-        if group in ("install", "installed", "commands"):
-            getattr(self, group)()
-        else:
-            for request in LOCKS.get(group, [group]):
-                self.lock(
-                    request,
-                    pip=group == "small",
-                    p100=request in ("torch", "unsloth", "whisperx", "ultralytics"),
-                )
-
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", default=[*LOCKS, "commands", "installed", "install"])
+    parser.add_argument("groups", nargs="*", default=["commands", "installed", "install", "lock"])
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--latency", type=float, help="go through a loopback index that adds this delay")
     parser.add_argument("--no-pip", action="store_true")
     arguments = parser.parse_args()
-    relay = None
-    if arguments.latency is not None:
-        command = [sys.executable, Path(__file__).with_name("relay.py"), str(arguments.latency)]
-        relay = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-    try:
-        with tempfile.TemporaryDirectory() as root:
-            bench = Bench(arguments, Path(root), relay and relay.stdout.readline().strip())
-            print("| Work | Tool | Seconds | archpin / this | MB in | Peak MB |\n|---|---|---|---|---|---|")
-            for group in arguments.groups:
-                bench.run(group)
-    finally:
-        if relay:
-            relay.kill()
+    with tempfile.TemporaryDirectory() as root:
+        bench = Bench(arguments, Path(root))
+        print("| Work | Tool | Seconds | archpin / this | MB in | Peak MB |\n|---|---|---|---|---|---|")
+        for group in arguments.groups:
+            getattr(bench, group)()
 
 
 if __name__ == "__main__":

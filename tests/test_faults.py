@@ -354,3 +354,10 @@ def test_a_path_in_a_wheels_metadata_is_not_built(resolve, index):
     index.add(wheel("odd", "2.0", ["."]))
     assert resolve("odd --gpu none").versions == {"odd": "1.0"}
     assert not Path("setup.py.ran").exists()
+
+
+def test_a_long_wait_shows_progress_in_a_log(archpin, index, monkeypatch):
+    monkeypatch.setattr("archpin.cli.terminal._FIRST_SILENCE", 0.05)
+    index.fail("/simple/tqdm/", lambda handler: index.stopping.wait(0.4))
+    assert "Resolving... (0 s)" in archpin("resolve tqdm --no-cache").err
+    assert archpin("resolve tqdm --no-cache -q").err == ""

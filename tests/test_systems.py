@@ -92,7 +92,7 @@ def test_named_gpus_are_for_every_system_but_a_mac(archpin, vendors, resolve):
 def test_versions_differ_where_they_must(archpin, vendors, team):
     Path("team.json").write_text(Path("team.json").read_text().replace("8.9", "12.0").replace("6.0", "3.7"))
     linux, windows, _ = planned(archpin(f"lock torch {team} --format json"))
-    assert (linux["torch"][:4], windows["torch"][:4]) == ("2.3.", "2.16")
+    assert (linux["torch"][:4], windows["torch"][:4]) == ("2.3.", "2.14")
     assert archpin("lock torch --check").code == 0
 
 

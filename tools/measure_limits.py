@@ -76,8 +76,8 @@ PACKAGES = {
 }
 OUTPUT = FOLDER / "measured.toml"
 HEADER = """\
-# Written by tools/measure_limits.py. In each row, the first release in `versions` was installed beside the framework
-# release in `adds` and failed its trial, as did the newest, and the release before it passed.
+# Written by tools/measure_limits.py. In each row, the first release in `versions` was installed beside the
+# framework release in `adds` and failed its trial, as did the newest, and the release before it passed.
 """
 UV = [find_uv_bin(), "--no-config", "--quiet"]
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from archpin.jobs.results import Checkup, Installation, Resolution, Restoration
     from archpin.model.hardware import Machine
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ArchpinError",
     "Checkup",

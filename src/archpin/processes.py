@@ -18,7 +18,7 @@ _ESCAPES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 def stream(
     command: Sequence[str], variables: Mapping[str, str], folder: Path, said: Callable[[str], None]
 ) -> int:
-    """Gives its exit code, after giving `said` each line. If this process is stopped, so are its compilers."""
+    """Gives `said` each line, and then the exit code. If this process is stopped, so are its compilers."""
     with subprocess.Popen(
         command,
         env=variables,

@@ -86,7 +86,10 @@ class Subprocesses:
         show: bool = False,
         own: Mapping[str, str] | None = None,
     ) -> None:
-        """`own` are variables for the builds, which the user's beat. `logins` are by host. With `show`, uv draws its own progress on the terminal."""
+        """`own` are variables for the builds, which the user's beat. `logins` are by host.
+
+        With `show`, uv draws its own progress on the terminal.
+        """
         command = [libraries.uv_program(), "--no-config", *arguments, "--python", self.interpreter.executable]
         variables = self._uv_variables(cache=cache) | (self._build_variables(arguments) if builds else {})
         variables |= _unless_set(own)
@@ -119,7 +122,7 @@ class Subprocesses:
         self.uv(arguments + ["--no-deps"] * no_deps, "to install what the build needs", builds=True)
 
     def export_lock(self, folder: Path, flags: Sequence[str]) -> Path:
-        """A project's uv.lock as it stands, as a pylock.toml. It needs no network, and runs none of the project."""
+        """A project's uv.lock as it stands, as a pylock.toml. It needs no network, and builds nothing."""
         target = self.scratch_file("pylock.toml", "")
         arguments = ["export", "--frozen", "--offline", "--no-emit-project", "--format=pylock.toml", *flags]
         where = [f"--project={folder.absolute()}", f"--output-file={target}"]
@@ -127,7 +130,7 @@ class Subprocesses:
         return target
 
     def checkout(self, url: str) -> tuple[Path, str]:
-        """Fetch the revision after the last @ of a git URL, with no history. Gives the folder and the commit."""
+        """Fetch the revision after the last @ of a git URL, with no history. Gives its folder and commit."""
         origin, slash, path = re.split(r"(?<![:/])(/)|(?<=://)(?=/)", url, maxsplit=1)
         path, _, revision = path.partition("@")
         folder = self.scratch_file("checkout", "").with_name("tree")

@@ -1,4 +1,4 @@
-"""Fuzz a reader with atheris: python tests/fuzz/run.py fatbin|zip|elf|deflate|requirements|profile -max_total_time=60"""
+"""Fuzz a reader with atheris: python tests/fuzz/run.py TARGET -max_total_time=60. `TARGETS` lists them."""
 
 import contextlib
 import json
@@ -12,29 +12,44 @@ import atheris
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 with atheris.instrument_imports(include=["archpin"]):
-    from archpin.errors import UsageError
-    from archpin.requirements import edit_txt
+    from archpin import registry, toml
+    from archpin.errors import ArchpinError, UsageError
+    from archpin.model.facts import Survey
+    from archpin.model.hardware import example_device
+    from archpin.requirements import edit_txt, poetry_lock, script
     from archpin.requirements.lines import parse_line, split_lines
     from archpin.requirements.model import parse_wanted
+    from archpin.requirements.pyproject import Project, Selection, well_formed
     from archpin.target import profiles
-    from archpin.vendors.nvidia import baseline, scan
+    from archpin.target.python import Python
     from archpin.wheels import linkage
     from archpin.wheels.archive import Archive, BadArchiveError
     from archpin.wheels.deflate import inflate_end
     from archpin.wheels.elf import Elf
+    from archpin.wheels.metadata import parse_metadata
     from tests.support.compiled import shared
+    from tests.support.other_vendors import bundle, hip_library, rocm_torch, xpu_torch
     from tests.support.wheels import InMemory, library, torch_wheel, wheel
     from tests.support.world import DATA
 
 
-def fatbin(data):
-    chunks = ((at, data[at : at + 37]) for at in range(0, len(data), 37))
-    _ = baseline.conclude(scan.Survey((scan.sample("a.so", chunks)[0],))).targets
+def judged(vendor, survey):
+    facts = vendor.conclude(survey)
+    for capability in list(vendor.common_gpus)[:3]:
+        facts.verdict(*example_device(vendor, capability)[:2])
+
+
+def device_code(data):
+    """Fatbins, offload bundles and SYCL images."""
+    for vendor in registry.vendors():
+        chunks = ((at, data[at : at + 137]) for at in range(0, len(data), 137))
+        judged(vendor, Survey(tuple(vendor.sample("a.so", chunks, whole=True))))
 
 
 def zip_file(data):
     with contextlib.suppress(BadArchiveError):
-        baseline.conclude(scan.survey(Archive(InMemory(data)), hinted=True))
+        for vendor in registry.vendors():
+            judged(vendor, vendor.survey(Archive(InMemory(data)), hinted=True))
         linkage.read_linkage(Archive(InMemory(data)))
 
 
@@ -72,12 +87,52 @@ def profile(data):
             str(machine), machine.driver.level
 
 
+def project(data):
+    """A script's block, and the TOML of a pyproject.toml or a poetry.lock. Also a wheel's metadata."""
+    text, path, python = (
+        data.decode("utf-8", "replace").replace("\0", ""),
+        Path("a.py"),
+        Python((3, 12, 0), "win_amd64"),
+    )
+    parse_metadata(data)
+    with contextlib.suppress(UsageError):
+        assert script.with_project(text, block := script.as_project(text, path), path) == text
+        text = block
+    with contextlib.suppress(ArchpinError, toml.TOMLDecodeError), well_formed(path):
+        tables = toml.loads(text)
+        roots = [each.wanted for each in Project(path, tables, python).entries(Selection(all_extras=True))]
+        poetry_lock.inputs_for(tables, poetry_lock.by_graph(tables, python, roots), path, python)
+        list(poetry_lock.by_markers(tables, python, ["x"], ["main"]))
+
+
 H100 = json.loads((DATA / "h100.json").read_text())
 TARGETS = {
-    "fatbin": (fatbin, [library("sm_80 sm_90a compute_90")]),
+    "code": (
+        device_code,
+        [
+            library("sm_80 sm_90a compute_90"),
+            bundle("gfx90a:xnack+ gfx11-generic amdgcnspirv")[:400],
+            *(bundle("gfx1100", version, version % 2) for version in (1, 2, 3)),
+            b"sycl -device pvc,bmg\0 64.12.60.7/" + b" " * 48 + b"`\ngeneric_ir/",
+        ],
+    ),
+    "project": (
+        project,
+        [
+            b"# /// script\n# dependencies = [\"a>1; os_name=='nt'\"]\n# ///\n",
+            b'[tool.poetry.dependencies]\na = {version = "^1", extras = ["x"], python = "~3.12"}\n[[package]]\nname = "a"\n'
+            b'version = "1"\ngroups = ["main"]\nmarkers = "extra == \'x\'"\nfiles = [{hash = "sha256:0"}]\n'
+            b'dependencies = {b = ">1"}\nsource = {type = "git", url = "g@h:p", reference = "x"}\n',
+        ],
+    ),
     "zip": (
         zip_file,
-        [torch_wheel("2.7.1", "12.6", "60 70")[1], wheel("a", "1", files={"a/k.so": library("80")})[1]],
+        [
+            torch_wheel("2.7.1", "12.6", "60 70")[1],
+            wheel("a", "1", files={"a/k.so": library("80"), "a/h.so": hip_library("gfx942")})[1],
+            rocm_torch("2.9.1", "rocm6.4", "gfx906 gfx942", ["gfx942"])[1],
+            xpu_torch("2.9.1", ["pvc", "bmg"])[1],
+        ],
     ),
     "elf": (elf, [shared("liba.so", uses=("f",), links=("libb.so",), flags=("-Wl,-rpath,$ORIGIN",))]),
     "deflate": (deflate, [zlib.compress(Path(__file__).read_bytes())[2:-4]]),
@@ -92,6 +147,9 @@ TARGETS = {
         [
             *(text.encode() for key, text in H100.items() if "smi" in key),
             b'{"gpus": [{"name": "a", "capability": "7.0"}], "driver": "535", "cuda": "12.2"}',
+            b'{"gpus": [{"name": "a", "capability": "gfx90a:xnack+"}], "vendor": "amd", "rocm": "7.2"}',
+            b'{"gpus": [{"name": "a", "capability": "Arc B580"}], "vendor": "intel"}',
+            b"HSA System Attributes\n Name: gfx90a\n Marketing Name: AMD MI210\n Name: amdgcn-amd-amdhsa--gfx90a:xnack-\n",
         ],
     ),
 }

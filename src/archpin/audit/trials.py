@@ -61,7 +61,7 @@ class Trials:
         return Trials(env, packages, self._requested, on_gpu=self._on_gpu)
 
     def subjects(self) -> list[str]:
-        """Each that was requested, has device code, or depends on one that computes. Training covers frameworks."""
+        """Each that was requested, has device code, or depends on one that computes. Not frameworks."""
 
         def matters(name: str) -> bool:
             if (

@@ -45,6 +45,8 @@ def main(arguments: list[str]) -> int:
         message = f"archpin needs {', '.join(unmet)}, which another installer has replaced or removed."
         hint = "Install archpin apart from your packages, with pipx or `uv tool`."
         return _fail(InstallError(message, [hint]), terminal)
+    finally:
+        terminal.close()
 
 
 def _fail(error: ArchpinError, terminal: Terminal) -> int:

@@ -143,7 +143,8 @@ def _targets(parser: Parser, *, gpus: bool = True, foreign: bool = True) -> None
             group,
             "--gpu",
             metavar="NAME",
-            help='P100, "RTX 4090", sm_60, A100@535, MI300X, gfx1100, "Arc B580" or none; repeat or use commas (default: detect)',
+            help='P100, "RTX 4090", sm_60, A100@535, MI300X, gfx1100, "Arc B580" or none; '
+            "repeat or use commas (default: detect)",
         )
         group.add_argument(
             "--driver",
@@ -165,7 +166,7 @@ def _targets(parser: Parser, *, gpus: bool = True, foreign: bool = True) -> None
             group,
             "--platform",
             metavar="TAG",
-            help="another system, such as manylinux_2_28_aarch64, windows or macos; lock and pin take several",
+            help="another system, as manylinux_2_28_aarch64, windows or macos; lock and pin take several",
         )
 
 

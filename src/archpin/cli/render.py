@@ -151,7 +151,8 @@ def findings(validation: Validation) -> Iterator[str]:
         if finding.fix and finding.fix != next_fix:
             yield f"  Fix: {finding.fix}"
     if validation.untried:
-        yield f"Not tried, since they import only with a GPU, a display or settings: {', '.join(validation.untried)}."
+        names = ", ".join(validation.untried)
+        yield f"Not tried, since they import only with a GPU, a display or settings: {names}."
     if validation.absent:
         yield f"Not in this machine: {', '.join(validation.absent_gpus)}."
         yield "The installed files were checked, but the GPU itself was not exercised."

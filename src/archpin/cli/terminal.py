@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shutil
 import sys
 import textwrap
 import threading
+import time
 from collections.abc import Iterable
 from typing import TextIO
 
@@ -15,6 +17,7 @@ from archpin.secrets import redact
 
 #: Names and reasons come from indexes, so they must not be able to steer the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FIRST_SILENCE, _LONGEST_SILENCE = 2.0, 30.0
 
 
 class Terminal:
@@ -26,6 +29,9 @@ class Terminal:
         self._lock = threading.Lock()
         self._drawn = 0
         self._noted: set[str] = set()
+        #: Where no line can be redrawn: what is going on, when it began, and when anything was last written.
+        self._doing, self._began, self._written = "", time.monotonic(), time.monotonic()
+        self._ended = threading.Event()
 
     def show(self, lines: Iterable[str]) -> None:
         """Part of the result, as text."""
@@ -58,6 +64,23 @@ class Terminal:
                 self._drawn = len(text)
         elif not self.quiet and (event.kind == "step" or self.verbose):
             self._write(sys.stderr, [f"{event.message}..."])
+        if event.kind != "note" and not (self.live or self.quiet):
+            is_first, self._doing = not self._doing, event.message
+            if is_first:
+                with contextlib.suppress(RuntimeError):  # No thread to be had.
+                    threading.Thread(target=self._break_silences, daemon=True).start()
+
+    def close(self) -> None:
+        self._ended.set()
+
+    def _break_silences(self) -> None:
+        """For a log: say what is going on after a short silence, and then ever more rarely."""
+        patience = _FIRST_SILENCE
+        while not self._ended.wait(self._written + patience - time.monotonic()):
+            if (now := time.monotonic()) >= self._written + patience:
+                with contextlib.suppress(OSError):
+                    self._write(sys.stderr, [f"{self._doing}... ({now - self._began:.0f} s)"])
+                self._written, patience = now, min(2 * patience, _LONGEST_SILENCE)
 
     def ask_for_gpu(self) -> str:
         self._write(
@@ -82,6 +105,7 @@ class Terminal:
                 sys.stderr.flush()
                 self._drawn = 0
             stream.write(text)
+            self._written = time.monotonic() if text else self._written
             stream.flush()
 
 

@@ -166,7 +166,7 @@ def _on_disk(located: Located, client: Client) -> Located:
 
 
 def state_origin(staged: Installed, located: Located) -> None:
-    """Make direct_url.json say where the package is really from, with no secret, and not where archpin put it."""
+    """Make direct_url.json name the package's true origin, with no secret, and not archpin's copy."""
     link, origin = located.package.link, dict(staged.direct_url)
     if origin and link:
         origin["url"] = secrets.write_back(located.url if "archive_info" in origin else origin["url"])

@@ -23,7 +23,7 @@ _VARIANT_FOLDER = re.compile(r"cpu|xpu|cu\d+|rocm[\d.]+")
 
 
 def variant_of(file: File) -> str | None:
-    """The build that a file's label names, or else its page's address, or its folder on a framework's index."""
+    """The build that a file's label names, or its page's address, or its folder on a framework's index."""
     if file.version.local or not file.from_framework:
         return (
             file.version.local

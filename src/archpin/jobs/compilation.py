@@ -45,7 +45,7 @@ _SECONDS_BETWEEN_STEPS = 30
 
 
 class Compilation:
-    """One package's build. `check` needs nothing of the plan to be installed, and `wheel` needs all the rest."""
+    """One package's build. `check` needs none of the plan installed, and `wheel` needs all the rest."""
 
     def __init__(self, session: Session, package: Package, plan: Plan, sources: Sources) -> None:
         self._session, self.package, self._plan, self._sources = session, package, plan, sources

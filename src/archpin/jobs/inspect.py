@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from archpin import registry
 from archpin.errors import NothingFitsError, UsageError
+from archpin.events import Event
 from archpin.index.pages import File
 from archpin.jobs.session import Session
 from archpin.model.facts import Facts
@@ -57,6 +58,7 @@ def _any_driver(vendor: Vendor, capability: Number) -> Device:
 
 def inspect(session: Session, subject: str) -> Inspection:
     """It is about the targets' vendor, unless the subject has code only for another's GPUs."""
+    session.progress(Event("detail", "Reading"))
     sources, python = session.connect(), session.targets.python
     context = Context(devices(session.targets.machines), python.system)
     is_library = os.path.isfile(subject) and not subject.endswith(".whl")

@@ -198,7 +198,7 @@ class Targets:
         )
 
     def _beats(self, recorded: Recorded) -> bool:
-        """An integrated GPU says little about where an environment will run, unless the file is for its vendor."""
+        """An integrated GPU counts only if the file is for its vendor: the work may run elsewhere."""
         makers = {each.driver.maker for each in recorded.machines if each.gpus}
         return self._has_discrete_gpu or (bool(self.here.gpus) and self.here.driver.maker in makers)
 

@@ -69,7 +69,7 @@ def requirement_for(located: Located, base: Path | None = None) -> str:
 
 
 def framework_pages(packages: Iterable[Package]) -> list[str]:
-    """The pages to give as --find-links. Each lists one project or one build's extensions, so it can shadow nothing."""
+    """The pages to give as --find-links. Each is for one project or one build, and so shadows nothing."""
     listed = (each for each in packages if each.file and not each.link and not needs_own_url(each))
     pages = {
         each.file.source

@@ -149,7 +149,7 @@ class Lock:
                 )
             )
         except pylock.PylockSelectError as error:
-            hint = f"Lock again for that, with archpin by --python-version {python.series} --platform {python.platform}."
+            hint = f"Lock again with --python-version {python.series} --platform {python.platform}."
             raise NothingFitsError(
                 f"{self.path} is not for {python} on {python.platform}: {error}.", [hint]
             ) from None

@@ -78,4 +78,4 @@ def notes(plan: Plan) -> Iterator[str]:
             flag = recipe.row["wheels"].format(
                 version=package.version.public, build=framework and framework.release.build
             )
-            yield f"{package} is compiled here, which can take long. To look for a prebuilt wheel, add: {flag}"
+            yield f"{package} is compiled here, which can take long. To look for a wheel, add: {flag}"

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from archpin import registry
 from archpin.errors import ArchpinError, NothingFitsError
+from archpin.events import Event
 from archpin.index import urls
 from archpin.index.settings import pypi
 from archpin.planning import rejections
@@ -36,6 +37,7 @@ _MOST_BLOCKERS, _ROUNDS = 8, 500
 
 
 def explain(failed: NoPlanError, request: Request, sources: Sources) -> NothingFitsError:
+    sources.client.progress(Event("detail", "Nothing fits. Looking for what would work"))
     blockers, narrowed = _blockers(failed, request, sources)
     subject = "This lock cannot run" if request.locked else f"Nothing fits {_few(blockers, ', ')}"
     where = f" on {_few(request.machines, '; ')}," if request.devices else " on"

@@ -102,7 +102,7 @@ class Judge:
         return outcomes or [Rejection(release, "gpu", f"it has no {context.vendor.runtime_title} extra")]
 
     def _for_each_runtime(self, package: Package) -> list[Outcome]:
-        """A project that is compiled for a runtime and no framework can be compiled for any major that runs."""
+        """A project that uses a runtime and no framework can be compiled for any major that runs."""
         vendor, outcomes = self._context.vendor, []
         for major in vendor.majors():
             release, facts = (

@@ -47,12 +47,14 @@ def beyond_files(plan: Plan) -> Plan:
     ]
     if users := [each.name for each in plan.packages if plan.libraries_of(each.name)]:
         notes.append(
-            f"{' and '.join(users)} may not find the libraries that were added for the GPU. `archpin install` "
-            "links them. After another installer, run `archpin check --fix`, or put their folders on LD_LIBRARY_PATH."
+            f"{' and '.join(users)} may not find the libraries that were added for the GPU. "
+            "`archpin install` links them. After another installer, run `archpin check --fix`, "
+            "or put their folders on LD_LIBRARY_PATH."
         )
     if plan.recipes:
         notes.append(
-            f"Only `archpin install` compiles {' and '.join(plan.recipes)} against the planned packages and for these GPUs."
+            f"Only `archpin install` compiles {' and '.join(plan.recipes)} against the planned packages "
+            "and for these GPUs."
         )
     return replace(plan, notes=(*plan.notes, *notes))
 

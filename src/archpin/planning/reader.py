@@ -90,7 +90,7 @@ class PackageReader:
         return self.wheels.record(package.file) if package.file and package.file.is_wheel else {}
 
     def _conclude(self, source: File | Installed, vendor: Vendor) -> Facts:
-        """What the catalog shows to be built for one runtime of the usual vendor needs no read for another."""
+        """What the catalog shows to be tied to the usual vendor's runtime needs no read for another."""
         usual = registry.vendor()
         if vendor is not usual and isinstance(source, File) and self.wheels.is_catalogued(source, usual):
             known = self._conclusions((source, usual))

@@ -114,6 +114,7 @@ def _shortfalls(plan: Plan) -> Iterator[str]:
         if other is package:
             yield f"Part of {package} will not work: {need.why}."
         elif need.condition:
-            yield f"{package} works without its compiled code, which will not load beside {other}: {need.why}."
+            lacking = f"its compiled code, which will not load beside {other}"
+            yield f"{package} works without {lacking}: {need.why}."
         else:
             yield f"{package} may not work with {other}: it needs {need.explained}."

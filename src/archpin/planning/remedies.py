@@ -149,7 +149,8 @@ def _imitating(request: Request, attempt: Attempt) -> Iterator[str]:
         builds = ", ".join(str(each) for each in plan.packages if rules.is_framework(each.name))
         for other, setting in dict.fromkeys(offers.values()):
             gets = f", which gets {builds}" if builds else ""
-            yield f"{setting} wherever it runs, to pass for {other.architecture} (--gpu {other.architecture}){gets}"
+            target = other.architecture
+            yield f"{setting} wherever it runs, to pass for {target} (--gpu {target}){gets}"
 
 
 def _apart(request: Request, attempt: Attempt) -> Iterator[str]:

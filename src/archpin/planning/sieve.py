@@ -1,8 +1,9 @@
 """Which of a project's builds may stand in for the better ones before them. No I/O of its own.
 
-Nothing that cannot be checked stands in for a build that a GPU ruled out, or that is tied to a runtime: not an
-sdist, a placeholder or an old CPU release. The last resort is a pure-Python wheel that was released beside such
-a build. Beside prebuilt extensions, which are each for one framework release, the sdist is the real thing.
+Nothing that cannot be checked stands in for a build that a GPU ruled out, or that is tied to a runtime: not
+an sdist, a placeholder or an old CPU release. The last resort is a pure-Python wheel that was released
+beside such a build. Beside prebuilt extensions, which are each for one framework release, the sdist is the
+real thing.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Twins: packages that write the same files, such as a project's CPU and GPU editions. Only one is installed."""
+"""Twins: packages that write the same files, such as CPU and GPU editions. Only one is installed."""
 
 from __future__ import annotations
 

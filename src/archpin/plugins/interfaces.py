@@ -98,9 +98,9 @@ class Toolchain(ABC):
     def assemble(
         self, folder: Path, sites: Sequence[Path], settings: Iterable[str], log: Path
     ) -> dict[str, str]:
-        """Lay it out in `folder` with what it lacks from the wheels in `sites`. Gives the variables that select it.
+        """Lay it out in `folder` with what it lacks from the wheels in `sites`.
 
-        `settings` are the user's config settings. Its commands go to `log`.
+        Gives the variables that select it. `settings` are the user's config settings. Commands go to `log`.
         """
 
 
@@ -244,7 +244,7 @@ class Vendor(Plugin, ABC):
     def build_variables(
         self, own: Mapping[str, str], gpus: Sequence[Gpu], runtime: Number, jobs: int
     ) -> dict[str, str]:
-        """The variables that make a build compile for these GPUs. `own` are a project's, from indexes/builds.toml."""
+        """The variables that make a build compile for these GPUs. `own` are a project's."""
         return {}
 
     def toolchain(

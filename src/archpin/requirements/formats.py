@@ -19,7 +19,7 @@ _FORMATS = (
         r".*\.ya?ml",
         "a conda environment",
         f'uvx --with pyyaml python -c "{_PIP_SECTION}" {{file}} > requirements.txt',
-        "That gives its pip section. Add the conda packages by their names on PyPI, such as torch for pytorch.",
+        "That gives its pip section. Add the conda packages by their PyPI names, as torch for pytorch.",
     ),
     (
         r"Pipfile",

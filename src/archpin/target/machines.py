@@ -64,7 +64,7 @@ def detect_each() -> list[Detection | DriverError]:
 def choose(found: Sequence[Detection | DriverError]) -> Detection | DriverError:
     """Of one answer for each vendor, the first with a discrete GPU.
 
-    A discrete GPU that is hidden or out of order still beats an integrated one, whose builds would not serve it.
+    A discrete GPU that is hidden or out of order still beats an integrated one.
     """
 
     def rank(each: Detection | DriverError) -> int:

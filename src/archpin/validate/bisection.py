@@ -27,7 +27,7 @@ def newest_working(
 ) -> Version | None:
     """`releases` are newest first, and the one at `guess` is the likeliest to work.
 
-    It first looks for any that works. Between that and the newer ones that fail, it takes there to be one boundary.
+    It first looks for any that works. Between that and the newer ones that fail, it assumes one boundary.
     """
     seen: dict[int, Tried] = {}
     at: int | None = guess if releases else None

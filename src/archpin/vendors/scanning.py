@@ -57,8 +57,8 @@ def declared(contents: Contents, libraries: Sequence[Member], vendor: Vendor) ->
 def by_vendor(contents: Contents, libraries: Sequence[Member], own: Vendor) -> dict[str, list[Member]]:
     """By runtime, the libraries that use it.
 
-    Most name it at their start. The others may have been patched, which moves their names to the end. Then the
-    table of sections decides: for the largest, and for all unless those are for another vendor alone.
+    Most name it at their start. The others may have been patched, which moves their names to the end. Then
+    the table of sections decides: for the largest, and for all unless those are for another vendor alone.
     """
     vendors = [each for each in registry.vendors() if each.code_signs]
 

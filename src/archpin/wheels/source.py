@@ -78,7 +78,7 @@ def _within_limit(members: Iterable[Any]) -> Iterator[Any]:
 
 
 def in_folder(folder: Path) -> Source:
-    """Its subfolders are searched only if it has a setup.py. An egg-info there may be stale, and is not read."""
+    """Its subfolders are searched only if it has a setup.py. An egg-info may be stale, and is not read."""
 
     def entries() -> Iterator[tuple[str, Callable[[], Any]]]:
         count = 0

@@ -1,7 +1,7 @@
 """JAX's plugins for AMD's and Intel's GPUs. No I/O.
 
-jax's extras for ROCm come and go, and name plugins that were never published. So the build decides the plugin,
-and an extra is turned on only to bring a runtime. Source: the metadata of each release.
+jax's extras for ROCm come and go, and name plugins that were never published. So the build decides the
+plugin, and an extra is turned on only to bring a runtime. Source: the metadata of each release.
 """
 
 from __future__ import annotations

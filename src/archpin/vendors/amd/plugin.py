@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from archpin.wheels.archive import Contents
 
 _OWN_NAME = (
-    r"(?i)amd|radeon|instinct|ryzen|strix|vega|navi|steam deck|raphael|^(rx|mi|gfx)[ _-]?\d|\d[ _-]?(xtx?|gre)$"
-    r"|^(pro[ _-]?)?(w\d{4}|v[5-7]\d0|r9[67]00)|^([678][2-9]0m|80[56]0s)$"
+    r"(?i)amd|radeon|instinct|ryzen|strix|vega|navi|steam deck|raphael|^(rx|mi|gfx)[ _-]?\d"
+    r"|\d[ _-]?(xtx?|gre)$|^(pro[ _-]?)?(w\d{4}|v[5-7]\d0|r9[67]00)|^([678][2-9]0m|80[56]0s)$"
 )
 _RUNTIME_PACKAGES = re.compile(r"rocm(-sdk-.+|-bootstrap)?|amd-torch[a-z]*-device-.+")
 #: jax-rocm60-plugin, jax-rocm10-pjrt, cupy-rocm-7-0.
@@ -176,7 +176,7 @@ class Amd(Vendor):
     ) -> Toolchain:
         from archpin.vendors.compilers import SystemToolchain
 
-        hint = f"Fix: install ROCm {dotted(runtime[:2])} with its HIP SDK. If it is not in /opt/rocm, set ROCM_PATH."
+        hint = f"Fix: install ROCm {dotted(runtime[:2])} with its HIP SDK, in /opt/rocm or in ROCM_PATH."
         return SystemToolchain(
             "hipcc", ("ROCM_HOME", "ROCM_PATH"), system.ROOT / "opt/rocm", runtime, environ, hint=hint
         )

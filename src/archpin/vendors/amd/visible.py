@@ -24,7 +24,7 @@ class Node(NamedTuple):
 
 
 def visible(nodes: list[Node], environ: Mapping[str, str]) -> tuple[list[Node], str]:
-    """Also gives the variable that hid the last of them. HIP's variable counts among those that ROCR's leaves."""
+    """Also gives the last variable that hid any. HIP's counts among the GPUs that ROCR's leaves."""
     second = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in environ else "CUDA_VISIBLE_DEVICES"
     hider = ""
     for variable in (name for name in ("ROCR_VISIBLE_DEVICES", second) if name in environ):

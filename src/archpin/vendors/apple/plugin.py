@@ -1,4 +1,4 @@
-"""Apple as a vendor. Metal compiles at run time, so there is no device code to read: there is only the trial."""
+"""Apple as a vendor. Metal compiles at run time, so there is no device code to read, only a trial."""
 
 from __future__ import annotations
 

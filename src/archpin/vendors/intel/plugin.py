@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from archpin.wheels.archive import Contents
 
 _OWN_NAME = (
-    r"(?i)intel|(?<![a-z])(arc|iris|uhd)|data center gpu|^(max|flex)[ _-]?\d|^(a[357][13-8]0[me]?|b[57][78]0)$"
+    r"(?i)intel|(?<![a-z])(arc|iris|uhd)|data center gpu|^(max|flex)[ _-]?\d"
+    r"|^(a[357][13-8]0[me]?|b[57][78]0)$"
     r"|^(xpu|dg\d|pvc|bmg|mtl|arl|lnl|ptl|wcl|nvl-|cri$|tgl|rkl|adl)"
 )
 _HOW_ELSE = "A chip always works, such as --gpu bmg-g21, and --gpu xpu stands for any new one."

@@ -1,6 +1,6 @@
 """Look for SYCL device code in a wheel.
 
-A native image is an `ar` archive, often compressed with zstd, with a member for each chip: 64.12.60.7, 64.bmg.
+A native image is an `ar` archive, often in zstd, with a member for each chip: 64.12.60.7, 64.bmg.
 Some libraries also keep the compiler's `-device` option. Source: the wheels.
 """
 

@@ -117,5 +117,6 @@ def host_compiler(cuda: Number, environ: Mapping[str, str]) -> str:
         version = re.match(r"\d+", said_by(path, "-dumpversion"))
         if not (is_known and version) or int(version[0]) <= newest:
             return path
-    message = f"The nvcc of CUDA {dotted(cuda)} needs g++ {newest} or older, and {'there is only a newer one' if found else 'there is none'}."
+    seen = "there is only a newer one" if found else "there is none"
+    message = f"The nvcc of CUDA {dotted(cuda)} needs g++ {newest} or older, and {seen}."
     raise InstallError(message, [f"Fix: install it, such as with: apt-get install g++-{newest}"])

@@ -79,9 +79,8 @@ class CudaToolchain(Toolchain):
         }
         (folder / "nvcc.json").write_text(json.dumps(given))
         (nvcc := folder / "bin/nvcc").unlink(missing_ok=True)
-        nvcc.write_text(
-            f'#!/bin/sh\nexec {shlex.join([sys.executable, "-I", "-S", str(_WRAPPER), str(folder / "nvcc.json")])} "$@"\n'
-        )
+        wrapper = shlex.join([sys.executable, "-I", "-S", str(_WRAPPER), str(folder / "nvcc.json")])
+        nvcc.write_text(f'#!/bin/sh\nexec {wrapper} "$@"\n')
         nvcc.chmod(0o755)
         searched = {
             "PATH": folder / "bin",
