@@ -107,6 +107,8 @@ def test_libraries_that_are_named_for_a_torch_or_a_cuda_limit_the_plan(among, to
     for_torch = {f"multi/lib_torch{series}.so": shared(uses=(OLD_CALL,)) for series in ("2.9", "3.1")}
     wheels = [*torches, wheel("multi", "1", ["torch"], for_torch)]
     assert among(wheels, f"multi {T4}").versions["torch"] == "3.1.0"
+    wheels += [wheel("server", "2", ["multi", "torch==3.3.0"]), wheel("server", "1", ["multi"])]
+    assert among(wheels, f"server {T4}").versions["server"] == "2"
     for_cuda = {f"bits/libbits_cuda{cuda}.so": library(OLD, links=12) for cuda in (121, 124)}
     wheels += [wheel("bits", "1", ["torch"], for_cuda), torch_exporting("3.0.0", cuda="12.4")]
     assert among(wheels, f"bits {T4}").versions["torch"] == "3.0.0"

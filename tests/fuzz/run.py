@@ -96,7 +96,8 @@ def project(data):
     )
     parse_metadata(data)
     with contextlib.suppress(UsageError):
-        assert script.with_project(text, block := script.as_project(text, path), path) == text
+        block = script.as_project(text, path)
+        assert script.with_project(text, block, path) == text
         text = block
     with contextlib.suppress(ArchpinError, toml.TOMLDecodeError), well_formed(path):
         tables = toml.loads(text)

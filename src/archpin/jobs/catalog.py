@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,6 +48,7 @@ def build(
     settings = table("packages")["catalog"]
     platform = re.compile(platforms or settings["platforms"])
     popular = settings["popular"]
+    recent = {name: int(count) for count, names in popular["releases"].items() for name in names}
     catalog = Catalog(folder)
     reader = WheelReader(client, catalog)
 
@@ -59,8 +60,8 @@ def build(
             sha256: entry for sha256 in catalog.hashes(project) if (entry := catalog.entry(project, sha256))
         }
         files = _wheels(finder, project, wanted)
-        if project in popular["projects"]:
-            files = _recent(files, popular)
+        if project in recent:
+            files = _recent(files, popular["wheels"], recent[project])
         missing = {file.sha256: file for file in files if file.sha256 not in entries}
         client.progress(Event("step", f"{project}: {len(entries)} catalogued, {len(missing)} to read"))
         failures = []
@@ -79,7 +80,7 @@ def build(
             write_all({folder / f"{project}.json": render(entries)})
         return Built(project, len(entries), len(missing) - len(failures), sorted(failures))
 
-    return [update(project) for project in projects or (*settings["projects"], *popular["projects"])]
+    return [update(project) for project in projects or (*settings["projects"], *recent)]
 
 
 def _observations(project: str, file: File, reader: WheelReader) -> Iterator[Observation[Any]]:
@@ -97,9 +98,9 @@ def _observations(project: str, file: File, reader: WheelReader) -> Iterator[Obs
             yield observations.LINKAGE
 
 
-def _recent(files: list[File], popular: Mapping[str, Any]) -> list[File]:
-    files = [file for file in files if re.search(popular["wheels"], file.filename)]
-    newest = sorted({file.version for file in files})[-popular["releases"] :]
+def _recent(files: list[File], wheels: str, releases: int) -> list[File]:
+    files = [file for file in files if re.search(wheels, file.filename)]
+    newest = sorted({file.version for file in files})[-releases:]
     return [file for file in files if file.version in newest]
 
 

@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 from archpin import registry
 from archpin.model.facts import Facts
 from archpin.model.linkage import Linkage, symbol_hash
-from archpin.model.numbers import dotted
+from archpin.model.numbers import dotted, number
 from archpin.planning import compiling
 from archpin.planning.model import Package
 from archpin.planning.sources import Sources
@@ -34,6 +34,8 @@ class Inferred(NamedTuple):
     preferred: tuple[Need, ...] = ()
     #: Needs on the packages that hold the vendor's shared libraries.
     libraries: tuple[Need, ...] = ()
+    #: Those that bind only if the user asked for the package itself.
+    if_asked: tuple[Need, ...] = ()
 
 
 def has_linkage(package: Package, framework: Need | None) -> bool:
@@ -98,7 +100,7 @@ class Loading:
         floors += _built_against(package)
         binary = self.binary(package)
         compiled = [
-            *self._symbols(binary),
+            *self._symbols(binary, or_newer=True),
             *(need for each in registry.frameworks() for need in each.extension_needs(binary, context)),
         ]
         libraries: list[Need] = []
@@ -109,9 +111,9 @@ class Loading:
             ceilings.append(Need.ruling_out(package.name, package.version, package.verdict.flaw))
         survives = rows_for("survives", package.name, package.version)
         groups = (floors, [*ceilings, *compiled]) if survives else ([*floors, *compiled], ceilings)
-        return Inferred(
-            *(tuple(replace(need, inferred=True) for need in each) for each in (*groups, libraries))
-        )
+        is_for_each = any(series for series, _ in binary.linkage.symbols)
+        listed = (*groups, libraries, self._symbols(binary) if is_for_each and not survives else ())
+        return Inferred(*(tuple(replace(need, inferred=True) for need in each) for each in listed))
 
     def _limits_in_extras(self, package: Package) -> tuple[list[Need], list[Need]]:
         """What an extra that is named for a framework says of it. Upper limits there are often stale."""
@@ -134,8 +136,12 @@ class Loading:
         linkage = self._reader.observe(package, observations.LINKAGE)
         return list(self._symbols(Binary(package.release, Facts(), linkage, {}, linkage.is_extension)))
 
-    def _symbols(self, binary: Binary) -> Iterator[Need]:
-        """Symbols that are missing rule a framework out. Those that resolve prove nothing."""
+    def _symbols(self, binary: Binary, *, or_newer: bool = False) -> Iterator[Need]:
+        """Symbols that are missing rule a framework out. Those that resolve prove nothing.
+
+        `or_newer` lets in a framework that came after all that its libraries are named for. Such libraries
+        often add what later releases have themselves, and their users go on depending on the package.
+        """
         linkage = binary.linkage
         framework = next((each for each in registry.frameworks() if each.name == linkage.framework), None)
         if not (framework and binary.has_framework):
@@ -149,7 +155,7 @@ class Loading:
         def resolves(other: Package) -> bool:
             series = dotted(other.version.release[:2])
             if wanted and series not in wanted:
-                return False
+                return or_newer and number(series) > max(map(number, wanted))
             exports = self._exports((other, framework))
             return exports is None or all(each in exports for each in (*common, *wanted.get(series, ())))
 

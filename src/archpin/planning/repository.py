@@ -168,9 +168,10 @@ class IndexRepository:
 
     def _loading_needs(self, package: Package) -> list[Need]:
         request = self._request
-        required, preferred, libraries = self._inferred(package)
+        required, preferred, libraries, if_asked = self._inferred(package)
         needs = [
             *required,
+            *(if_asked if any(each.name == package.name for each in request.requirements) else ()),
             *(self._insisting(package, preferred) if package.name in request.insisted else ()),
         ]
         if package.build.series:  # Prebuilt extensions often state no requirement on their framework.

@@ -9,6 +9,9 @@ from archpin.resolver.model import C, Conflict, Demand, Repository
 
 T = TypeVar("T")
 
+#: With so few versions left, it is cheap to list every candidate.
+_FEW_VERSIONS = 3
+
 
 def essential(demands: Sequence[Demand], repository: Repository[C]) -> list[Demand]:
     """Those of a package's demands that leave it the same candidates as all do, and still require it.
@@ -33,9 +36,25 @@ def essential(demands: Sequence[Demand], repository: Repository[C]) -> list[Dema
             others = [other for other in kept if other is not each]
             if excluded[each] <= set().union(*(excluded[other] for other in others)):
                 kept = others
+        if len(versions) - len(set().union(*(excluded[each] for each in kept))) <= _FEW_VERSIONS:
+            kept = _without_idle_conditions(kept, repository)
     if all(need.optional for need, _ in kept):
         kept.insert(0, next(each for each in demands if not each.need.optional))
     return kept
+
+
+def _without_idle_conditions(demands: list[Demand], repository: Repository[C]) -> list[Demand]:
+    """Leave out the demands on a build or a condition that rule out nothing more than the others do."""
+    vague = [each for each in demands if not (each.need.specifier or each.need.link)]
+    firm = [each.need for each in demands if each not in vague]
+    if not (firm and vague):
+        return demands
+    pool = list(repository.candidates(firm[0].name, firm))
+    refused = {each: {one for one in pool if not repository.allows(each.need, one)} for each in vague}
+    for each in reversed(vague):
+        if refused[each] <= set().union(*(refused[other] for other in refused if other is not each)):
+            del refused[each]
+    return [each for each in demands if each in refused or each not in vague]
 
 
 def proof(conflict: Conflict) -> Iterator[Conflict]:

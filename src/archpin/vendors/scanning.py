@@ -54,6 +54,11 @@ def declared(contents: Contents, libraries: Sequence[Member], vendor: Vendor) ->
     return next(filter(None, said), Survey())
 
 
+def section_names(contents: Contents, library: Member) -> bytes:
+    """Empty for a Windows library, and where the table is out of reach."""
+    return b"\0".join(Elf(contents.reader(library, _TABLE_BYTES)).sections)
+
+
 def by_vendor(contents: Contents, libraries: Sequence[Member], own: Vendor) -> dict[str, list[Member]]:
     """By runtime, the libraries that use it.
 
@@ -66,7 +71,7 @@ def by_vendor(contents: Contents, libraries: Sequence[Member], own: Vendor) -> d
         seen = b"".join(chunk for _, chunk in contents.stream(library, _SNIFF_BYTES))
         has_sign = any(sign in seen for each in vendors for sign in each.code_signs)
         if by_sections and not has_sign and seen.startswith(b"\x7fELF"):
-            seen = b"\0".join(Elf(contents.reader(library, _TABLE_BYTES)).sections)
+            seen = section_names(contents, library)
         return [each.runtime for each in vendors if any(sign in seen for sign in each.code_signs)]
 
     found = concurrently(partial(runtimes, by_sections=True), libraries[:_MOST_TABLES])

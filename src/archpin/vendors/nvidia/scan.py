@@ -73,21 +73,22 @@ def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
     left = limits.SURVEY_BYTES
     samples: dict[Member, Sample] = {}
     unfinished = []
-    budgets = [min(left, _FIRST_LOOK_BYTES if at else _MAIN_LIBRARY_BYTES) for at in range(len(libraries))]
-    looks = list(zip(libraries, budgets, strict=True))
-    # Each look is a chain of small requests, so they are made side by side.
     begun: dict[Member, set[Target]] = {member: set() for member in libraries}
-    results = concurrently(
-        lambda look: sample(look[0].name, contents.stream(*look), begun=begun[look[0]]),
-        looks,
-        scanning.LOOKS_AT_ONCE,
-    )
-    for (member, budget), (found, spent) in zip(looks, results, strict=True):
+
+    def look(member: Member) -> tuple[Sample, int, bool]:
+        """A large library that nvcc had no part in, such as a compiler, gets only the first look."""
+        is_plain = member.size > 2 * _FIRST_LOOK_BYTES and _lacks_section(contents, member)
+        budget = _MAIN_LIBRARY_BYTES if member is libraries[0] and not is_plain else _FIRST_LOOK_BYTES
+        found, spent = sample(member.name, contents.stream(member, budget), begun=begun[member])
+        return found, spent, not (found.counts or is_plain) and spent >= budget and budget < member.size
+
+    # Each look is a chain of small requests, so they are made side by side.
+    looks = concurrently(look, libraries, scanning.LOOKS_AT_ONCE)
+    for member, (found, spent, has_more) in zip(libraries, looks, strict=True):
         left -= spent
         if found.counts or found.links:
             samples[member] = found
-        if not found.counts and spent >= budget and budget < member.size:
-            unfinished.append(member)
+        unfinished += [member] * has_more
 
     def matters(member: Member) -> bool:
         if begun[member] and cuda_in(member.name.rpartition("/")[2]):
@@ -105,6 +106,13 @@ def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
             left -= spent
     unsettled = any(map(matters, unfinished))
     return Survey(tuple(samples[member] for member in libraries if member in samples), unsettled=unsettled)
+
+
+def _lacks_section(contents: Contents, library: Member) -> bool:
+    """NVIDIA's own libraries may keep their kernels among their data, as cuFFT does."""
+    is_own = _OWN_LIBRARY.match(library.name.rpartition("/")[2])
+    names = b"" if is_own else scanning.section_names(contents, library)
+    return bool(names) and b"nv_" not in names
 
 
 def _starts_alike(begun: set[Target], samples: Iterable[Sample]) -> bool:
