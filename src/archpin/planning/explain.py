@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from archpin import registry
+from archpin import limits, registry
 from archpin.errors import ArchpinError, NothingFitsError
 from archpin.events import Event
 from archpin.index import urls
@@ -38,12 +38,15 @@ _MOST_BLOCKERS, _ROUNDS = 8, 500
 
 def explain(failed: NoPlanError, request: Request, sources: Sources) -> NothingFitsError:
     sources.client.progress(Event("detail", "Nothing fits. Looking for what would work"))
+    request = replace(request, stop_at_bytes=(most := sources.client.received + limits.REMEDY_BYTES))
     blockers, narrowed = _blockers(failed, request, sources)
     subject = "This lock cannot run" if request.locked else f"Nothing fits {_few(blockers, ', ')}"
     where = f" on {_few(request.machines, '; ')}," if request.devices else " on"
     lines = [f"  {line}" for line in obstacles(narrowed, request, sources)]
     if working := list(remedies(failed, request, sources)):
         lines += ["What would work:", *(f"  {line}" for line in working)]
+    if sources.client.received > most:
+        lines.append("There may be other ways out. The search for them was cut short, and goes further if you run it again.")
     refused = {each.release.name for each in failed.rejections if each.kind == "gpu"}
     context = context_for(request, sources.finder.settings.frameworks)
     lines += [

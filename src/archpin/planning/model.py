@@ -96,6 +96,8 @@ class Request:
     #: Whether to choose as pip and uv do, with no thought for builds.
     plain: bool = False
     leeway: Leeway = field(default_factory=Leeway)
+    #: For a search that is only for advice, the count of fetched bytes at which it gives up.
+    stop_at_bytes: int | None = None
 
     @cached_property
     def devices(self) -> tuple[Device, ...]:

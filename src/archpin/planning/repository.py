@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from archpin import registry
+from archpin.errors import SearchLimitError
 from archpin.index import urls
 from archpin.planning import compiling
 from archpin.planning.candidates import Candidates, SameIndex, allows, is_in_use
@@ -78,6 +79,8 @@ class IndexRepository:
             yield from (each for each in self._runtimes if all(allows(need, each) for need in needs))
             return
         for outcome in self._candidates.outcomes(name, needs):
+            if (most := self._request.stop_at_bytes) is not None and self._sources.client.received > most:
+                raise SearchLimitError("The search was stopped at its limit of bytes.")
             if isinstance(outcome, Rejection):
                 self.rejections[name].setdefault(outcome.release, outcome)
             else:

@@ -87,7 +87,7 @@ class Builder:
         subprocesses.check_build(file.filename)
         if recipe and recipe.framework:
             metadata = self._with_stand_in(recipe, path, "", file.filename)
-        elif source.languages:
+        elif set(source.languages) - {"makefile"}:  # Many pure projects have one, for their docs.
             metadata = self._build(path.as_uri(), file.filename, name).metadata
         else:
             metadata = self._build_pure(path, name)
