@@ -25,9 +25,20 @@ GROUPS = {
         "ctranslate2<4@T4",
         "tensorflow[and-cuda]@A100",
     ],
-    # Chosen after all tuning. Each has GPU wheels that the catalog lacks.
-    "untuned": [],
-    "refused": ["sglang[all]@T4", "vllm@P100", "torch==2.16.0 torchvision@GTX 1080", "cudf-cu13@V100"],
+    # Chosen after all tuning. None of these projects is in the catalog.
+    "untuned": [
+        "cuml-cu12@A100",
+        "faiss-gpu-cu12@T4",
+        "spconv-cu120@RTX 3090",
+        "warp-lang@RTX 4090",
+        "lmdeploy@A100",
+        "pennylane-lightning-gpu@A100",
+        "taichi torch@T4",
+        "open3d torch@RTX 3090",
+        "cuequivariance-ops-torch-cu12@H100",
+        "mlx[cuda12]@H100",
+    ],
+    "refused": ["sglang[all]>=0.5@T4", "vllm@P100", "torch==2.16.0 torchvision@GTX 1080", "cudf-cu13@V100"],
 }
 
 
@@ -65,7 +76,7 @@ def main():
             for line in GROUPS.get(group, [group]):
                 request, _, gpu = line.rpartition("@")
                 ours, uvs = measure(
-                    request, gpu, Path(name), variables, options, (0, 3) if group != "tuned" else (0,)
+                    request, gpu, Path(name), variables, options, (3,) if group == "refused" else (0, 3)
                 )
                 means.setdefault(group if group in GROUPS else "others", []).append(ratio := ours[0] / uvs[0])
                 sizes = (f"{ours[at] / 1e6:.0f} ({uvs[at] / 1e6:.0f})" for at in (1, 2))
