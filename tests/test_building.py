@@ -364,6 +364,7 @@ def prebuilt(name, version, label, cuda=12, *, inside=None):
         ("cu.12.6.torch.2.7", "cu.12.8.torch.2.9", "cu12.8torch2.10.0cxx11abiTRUE", "cu.13.0.torch.2.11"),
     ],
 )
+@pytest.mark.thorough
 def test_torch_and_a_prebuilt_wheel_are_chosen_together(resolve, index, labels):
     index.add(extension_sdist("ops", "1.0"))
     index.add(extension_sdist("ops", "1.1"))
@@ -407,6 +408,7 @@ def pages():
     ("template", "labelled"),
     [("torch-{torch}+{cuda}.html", True), ("dist/${CUDA}/torch${TORCH}/index.html", False)],
 )
+@pytest.mark.thorough
 def test_a_page_whose_address_depends_on_torch(resolve, archpin, pages, template, labelled):
     for torch, cuda in (("2.7.0", "cu126"), ("2.9.0", "cu128"), ("2.9.0", "cu126")):
         link = pages.add(prebuilt("ops", "1", f"pt{torch[::2][:2]}{cuda}" * labelled), f"files/{torch}{cuda}")

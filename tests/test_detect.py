@@ -90,6 +90,7 @@ def test_jetson_without_nvml_and_with_its_own_driver_numbers(on_gpus):
 
 
 @pytest.mark.parametrize(("error", "torch"), [(0, "2.16.0"), (804, "2.10.0")])
+@pytest.mark.thorough
 def test_forward_compatibility_counts_only_if_it_starts(on_gpus, error, torch):
     assert (
         on_gpus(H100, "resolve torch --format json", "535.161.08", FAKE_CUINIT=error).versions["torch"]

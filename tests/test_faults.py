@@ -73,6 +73,7 @@ def slow_down(seconds):
         (SIDECAR, portal, None),
     ],
 )
+@pytest.mark.thorough
 def test_a_fault_that_can_be_got_round_gives_the_right_plan(resolve, index, where, fault, times):
     index.fail(where, fault, times)
     assert resolve(ASK).versions["torch"] == "2.7.1"
@@ -96,6 +97,7 @@ def test_a_fault_that_can_be_got_round_gives_the_right_plan(resolve, index, wher
         (WHEEL, portal, "wrong hash"),
     ],
 )
+@pytest.mark.thorough
 def test_a_lasting_fault_is_exit_4_and_poisons_nothing(resolve, index, where, fault, says):
     index.fail(where, fault)
     ran = resolve(ASK)
@@ -181,6 +183,7 @@ def test_a_full_disk(archpin, resolve, monkeypatch):
     assert Path("pylock.toml").read_text() == before
 
 
+@pytest.mark.thorough
 def test_eight_processes_share_a_cache():
     command = [*ARCHPIN, "resolve", "torch", "--gpu", "P100", "--format", "json"]
     children = [

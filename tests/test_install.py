@@ -150,6 +150,7 @@ def test_leaves_conda_packages_alone(install, env, index):
 
 
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.thorough
 def test_a_signal_during_the_download_harms_nothing(install, env, index, how, code):
     env.put(index, "torch==2.16.0")
     before, waiting = env.versions, []
@@ -218,6 +219,7 @@ def test_with_no_cache_nothing_is_left_behind(install, env, tmp_path, monkeypatc
     assert "\r" not in ran.text
 
 
+@pytest.mark.thorough
 def test_downloads_that_start_together_leave_nothing_behind(install, tmp_path, monkeypatch):
     make = tempfile.mkdtemp
     (tmp_path / "tmp").mkdir()

@@ -21,6 +21,7 @@ def locked(name="pylock.toml"):
 
 @pytest.mark.parametrize("name", ["pylock.toml", "locked.txt"])
 @pytest.mark.parametrize("tool", ["pip", "uv", "archpin"])
+@pytest.mark.thorough
 def test_each_installer_gets_exactly_the_locked_builds(archpin, install, env, vendors, name, tool):
     ran = archpin(f"lock torch torchvision jax --gpu P100 -o {name} --format json")
     planned = {package["name"]: package["version"] for package in ran.json["files"][0]["packages"]}
@@ -97,6 +98,7 @@ def test_never_overwrites_a_file_that_is_not_a_lock(archpin):
         ("uv", "torch==2.7.1\ntorchaudio", "H100", "torchaudio 2.11.0"),
     ],
 )
+@pytest.mark.thorough
 def test_another_tools_lock_is_checked_before_any_download(install, env, index, tool, request_, gpu, says):
     Path("in.txt").write_text(request_)
     if tool == "uv":

@@ -24,6 +24,7 @@ def test_no_deps_removes_nothing(install, env, index):
 
 
 @pytest.mark.parametrize("requires", [["nvidia-nccl-cu12"], ["boost-core[gpu]"]])
+@pytest.mark.thorough
 def test_a_library_that_another_package_needs_is_kept_whole(install, env, index, requires):
     index.add(wheel("boost", "1.0", requires))
     index.add(wheel("boost-core", "1.0", ["nvidia-nccl-cu12; extra == 'gpu'", "absent; extra == 'dev'"]))

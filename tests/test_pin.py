@@ -270,6 +270,7 @@ def test_diff_check_and_failure_write_nothing(archpin, monkeypatch):
     }
 
 
+@pytest.mark.thorough
 def test_a_hashed_file_with_flattened_extras_stays_installable(archpin, env, index):
     Path("in.txt").write_text("jax[cuda12]\n")
     succeed(

@@ -36,6 +36,7 @@ def test_a_package_from_a_folder_comes_back_and_not_its_public_namesake(install,
     assert not list(env.site.glob(".archpin*"))
 
 
+@pytest.mark.thorough
 def test_a_self_built_torch_and_the_changes_after_it_come_back_newest_first(
     archpin, install, restore, env, index
 ):
@@ -90,6 +91,7 @@ def test_files_that_a_new_package_overwrote_come_back(install, restore, env, ind
 
 
 @pytest.mark.parametrize("folder", ["whl/cu126", "files"])
+@pytest.mark.thorough
 def test_large_files_are_held_only_if_no_public_index_has_them(install, restore, env, vendors, folder):
     blob = random.Random(0).randbytes(1000) * 6000
     files = {f"torchao/{name}.bin": name.encode() + blob for name in "abcd"}
@@ -127,6 +129,7 @@ def test_discard_and_no_cache_hold_nothing(install, restore, env, index, monkeyp
     assert (restore().code, env.versions["triton"]) == (0, "2.0.0")
 
 
+@pytest.mark.thorough
 def test_the_history_is_bounded_and_a_damaged_entry_blocks_only_itself(install, restore, env, index):
     for version in range(12):
         index.add(wheel("often", f"{version}"))

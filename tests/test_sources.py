@@ -128,6 +128,7 @@ def test_torch_that_is_tied_to_an_index_comes_from_there(archpin, resolve, corp,
 
 
 @pytest.mark.parametrize("installer", ["uv", pytest.param("pip", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
 def test_a_build_takes_its_own_requirements_from_the_same_sources(install, env, corp, monkeypatch, installer):
     corp.login = "me:s3cr3t"
     monkeypatch.setenv("UV_INDEX", corp.simple.replace("//", "//me:s3cr3t@"))

@@ -56,6 +56,7 @@ def test_after_a_kill_the_next_command_finds_one_whole_state(archpin, install, e
     ("how", "installer"),
     [pytest.param(signal.SIGINT, "pip", marks=thorough), (signal.SIGTERM, "uv"), (signal.SIGHUP, "uv")],
 )
+@pytest.mark.thorough
 def test_a_signal_in_the_middle_puts_everything_back_at_once(env, old, how, installer):
     ran = signalled(how, 80, repair(env, installer))
     assert (ran.code, "Traceback" in ran.err) == (130, False)
@@ -63,6 +64,7 @@ def test_a_signal_in_the_middle_puts_everything_back_at_once(env, old, how, inst
     assert not list(env.site.glob(".archpin*"))
 
 
+@pytest.mark.thorough
 def test_a_kill_while_rolling_back_and_a_repair_by_another_installer(archpin, env, index, old):
     assert signalled(signal.SIGKILL, 50, repair(env)).code == -9
     assert signalled(signal.SIGKILL, 3, f"restore --python {env}").code == -9
@@ -72,6 +74,7 @@ def test_a_kill_while_rolling_back_and_a_repair_by_another_installer(archpin, en
 
 
 @pytest.mark.parametrize(("how", "moment"), [(signal.SIGINT, 60), (signal.SIGKILL, 100)])
+@pytest.mark.thorough
 def test_an_interrupted_restore_finishes_when_run_again(archpin, env, old, how, moment):
     assert archpin(repair(env)).code == 0
     assert signalled(how, moment, f"restore --python {env}").code in (130, -9)
@@ -94,6 +97,7 @@ def test_a_restore_that_is_interrupted_while_tidying_does_not_go_further_back(
     assert set(env.versions) == {"tqdm"}
 
 
+@pytest.mark.thorough
 def test_a_second_archpin_waits_and_says_so(env, index):
     reached, release = threading.Event(), threading.Event()
     index.fail(r"cusparselt_cu13.*\.whl$", lambda _: reached.set() or release.wait(20) is None)

@@ -167,6 +167,7 @@ def test_a_known_missing_module_is_added_and_no_other(run, env, index):
     assert (run("install old").code, run("install careless").code, "tqdm" in env.versions) == (0, 1, False)
 
 
+@pytest.mark.thorough
 def test_each_package_gets_its_own_verdict_whatever_the_others_do(run, index):
     bodies = {
         "aborts": "import os; os.abort()",
@@ -192,6 +193,7 @@ def test_each_package_gets_its_own_verdict_whatever_the_others_do(run, index):
 
 
 @pytest.mark.parametrize(("needed", "code"), [("libcuda.so.1", 0), ("libmpi_nowhere.so.40", 1)])
+@pytest.mark.thorough
 def test_a_library_that_the_import_does_not_load_is_loaded(run, index, needed, code):
     index.add(
         wheel(

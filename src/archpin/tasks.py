@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import queue
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -67,6 +69,21 @@ class Background:
                 job()
             self._idle.release()
         self._jobs.put(None)
+
+
+def ahead(function: Callable[[K], V], items: Iterable[K], depth: int) -> Iterator[V]:
+    """`map`, with the next few under way. Each result that is taken adds one to those, up to `depth`."""
+    pending: deque[Callable[[], V]] = deque()
+    rest = (partial(Once(function), item) for item in items)
+    with contextlib.closing(Background(depth)) as background:
+        for taken in itertools.count():
+            for job in itertools.islice(rest, min(taken, depth) + 1 - len(pending)):
+                if pending:
+                    background.start(job)
+                pending.append(job)
+            if not pending:
+                return
+            yield pending.popleft()()
 
 
 def concurrently(function: Callable[[T], V], items: Iterable[T], size: int = 8) -> list[V]:

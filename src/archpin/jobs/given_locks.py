@@ -23,6 +23,7 @@ from archpin.outputs.pylock import Lock
 from archpin.planning.model import Leeway, Request
 from archpin.planning.planner import plan_for
 from archpin.planning.sources import Sources
+from archpin.plugins import rules
 from archpin.requirements.model import Inputs
 from archpin.requirements.pyproject import Project, Selection, well_formed
 from archpin.target.machines import NO_GPU
@@ -88,6 +89,7 @@ def _how_to_change(path: Path, session: Session) -> Iterator[str]:
 
 def request_from(session: Session, path: Path) -> tuple[Request, Sources]:
     inputs, files = _contents(session, path, selection_in(session.options))
+    inputs.requirements.sort(key=lambda each: not rules.is_framework(each.name))  # To be blamed first.
     sources = session.connect(Inputs(options=inputs.options))
     request = request_for(session, inputs, sources)
     return replace(request, locked=files, no_deps=True, upgrade=frozenset(), require_hashes=False), sources

@@ -46,7 +46,7 @@ def explain(failed: NoPlanError, request: Request, sources: Sources) -> NothingF
     if working := list(remedies(failed, request, sources)):
         lines += ["What would work:", *(f"  {line}" for line in working)]
     if sources.client.received > most:
-        lines.append("There may be other ways out. The search for them was cut short, and goes further if you run it again.")
+        lines.append("The search for what would work was cut short. It goes further if you run this again.")
     refused = {each.release.name for each in failed.rejections if each.kind == "gpu"}
     context = context_for(request, sources.finder.settings.frameworks)
     lines += [

@@ -19,7 +19,7 @@ _FORMATS = (
         r".*\.ya?ml",
         "a conda environment",
         f'uvx --with pyyaml python -c "{_PIP_SECTION}" {{file}} > requirements.txt',
-        "That gives its pip section. Add the conda packages by their PyPI names, as torch for pytorch.",
+        "That gives its pip section. Add the conda packages by the names that they have on PyPI.",
     ),
     (
         r"Pipfile",
@@ -41,7 +41,7 @@ _FORMATS = (
 def refuse_other_format(location: str) -> None:
     folder, name = os.path.split(location)
     for pattern, title, command, rest in _FORMATS:
-        if re.fullmatch(pattern, name):
+        if re.fullmatch(pattern, name, re.IGNORECASE):
             filled = command.format(file=shlex.quote(location), folder=shlex.quote(folder or "."))
             message = f"{location} is {title} file, which archpin does not read. To extract its requirements:"
             raise UsageError(message, [f"Fix: {filled}", *filter(None, [rest])])

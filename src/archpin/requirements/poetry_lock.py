@@ -81,7 +81,7 @@ def inputs_for(lock: Mapping[str, Any], entries: Iterable[Entry], path: Path, py
         )
     inputs, options = Inputs(), PipOptions("project")
     for entry in entries:
-        name, source = canonicalize_name(entry["name"]), entry.get("source", {})
+        name, source = canonicalize_name(entry["name"], validate=True), entry.get("source", {})
         if source.get("type", "legacy") != "legacy":
             inputs.requirements.append(Wanted(name, link=_link(source, entry, path), where=str(path)))
             continue

@@ -13,7 +13,7 @@ _TABLE = "[project]\n"
 
 
 def is_script(path: str | Path) -> bool:
-    return str(path).endswith((".py", ".pyw"))
+    return str(path).lower().endswith((".py", ".pyw"))
 
 
 def _block(text: str, path: Path) -> re.Match[str]:

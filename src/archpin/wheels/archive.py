@@ -19,6 +19,7 @@ from archpin import limits
 from archpin.errors import FetchError
 from archpin.index.client import Client, NoRangesError
 from archpin.index.pages import File
+from archpin.tasks import ahead
 from archpin.wheels.deflate import End, inflate_end
 from archpin.wheels.elf import Read
 
@@ -27,6 +28,8 @@ _ENTRY = struct.Struct("<10xH4xIIIHH10xI")
 _ENTRY_MAGIC = b"PK\x01\x02"
 _LOCAL = struct.Struct("<4s22xHH")
 _STORED, _DEFLATED = 0, 8
+#: How many pieces are fetched while one is inflated.
+_READ_AHEAD = 3
 _FIRST_READ, _LARGEST_READ, _READ_WHOLE = 256 * 1024, 2 * limits.MIB, limits.MIB
 
 
@@ -230,15 +233,22 @@ class Archive:
         slack = _LOCAL.size + len(member.name.encode()) + 128
         head = self._source.read(member.offset, slack + min(size, _FIRST_READ))
         skip = _data_offset(head, member)
-        chunk, done = head[skip : skip + min(size, _FIRST_READ)], 0
-        while True:
-            done += len(chunk)
-            yield done, chunk
-            if done >= size:
-                return
-            length = min(size - done, max(_FIRST_READ, min(done // 4, _LARGEST_READ)))
-            if not (chunk := self._source.read(member.offset + skip + done, length)):
+        first = head[skip : skip + min(size, _FIRST_READ)]
+        yield (done := len(first)), first
+        start, depth = member.offset + skip, _READ_AHEAD if isinstance(self._source, RemoteBytes) else 0
+        for length, chunk in ahead(
+            lambda span: (span[1], self._source.read(start + span[0], span[1])), _spans(done, size), depth
+        ):
+            if len(chunk) < length:
                 raise BadArchiveError(f"{member.name} is cut short")
+            yield (done := done + length), chunk
+
+
+def _spans(done: int, size: int) -> Iterator[tuple[int, int]]:
+    while done < size:
+        length = min(size - done, max(_FIRST_READ, min(done // 4, _LARGEST_READ)))
+        yield done, length
+        done += length
 
 
 def _data_offset(head: bytes, member: Member) -> int:

@@ -79,6 +79,7 @@ def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
         """A large library that nvcc had no part in, such as a compiler, gets only the first look."""
         is_plain = member.size > 2 * _FIRST_LOOK_BYTES and _lacks_section(contents, member)
         budget = _MAIN_LIBRARY_BYTES if member is libraries[0] and not is_plain else _FIRST_LOOK_BYTES
+        budget = min(budget, limits.SURVEY_BYTES)
         found, spent = sample(member.name, contents.stream(member, budget), begun=begun[member])
         return found, spent, not (found.counts or is_plain) and spent >= budget and budget < member.size
 
