@@ -1,12 +1,19 @@
 """Finding and naming AMD's, Intel's and Apple's GPUs."""
 
+import os
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from archpin.frameworks.torch.audit import SCRIPTS
 from archpin.model.hardware import Detection, Driver, Gpu, Machine
+from archpin.validate.diagnosis import diagnose
+from archpin.validate.run import exercise
 from tests.support import other_vendors
+from tests.support.compiled import TRAINS
+from tests.support.wheels import save
 
 MI300X, RX7900, RX6700, RAPHAEL, HALO = (
     (90402, 0x74A1),
@@ -204,3 +211,49 @@ def test_a_mac_is_planned_for_its_gpu(here, resolve, monkeypatch):
     reasons = {each["name"]: each["reason"] for each in ran.json["packages"]}
     assert (ran.json["machines"], reasons["torch"]) == (["Apple GPU (mps)"], "MPS")
     assert "No GPU was found" in resolve("torch --platform manylinux_2_28_x86_64").err
+
+
+def torch_that_says(error):
+    """A torch that sees two GPUs, trains on the CPU, and fails on any other device."""
+    return TRAINS.replace("ctypes.CDLL", "(lambda *_: 0)") + (
+        "from types import SimpleNamespace as Names\n"
+        "chips = ['gfx1036', 'gfx1100:xnack-']\n"
+        "cuda = xpu = Names(init=int, device_count=lambda: 2, get_device_properties=lambda at: Names(gcnArchName=chips[at]))\n"
+        "backends = Names(mps=Names(is_available=bool))\n"
+        "def device(kind, index=None): return Anything() if kind == 'cpu' else Names(type=kind, index=index)\n"
+        "def ones(*_, device):\n"
+        f"    if device.type != 'cpu': raise RuntimeError({error!r})\n"
+        "    return nn\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("error", "said"),
+    [
+        (
+            "HIP error: invalid device function",
+            "on GPU 1: the build has no code for this GPU, or for the integrated one",
+        ),
+        ("rocBLAS error: Cannot read TensileLibrary.dat", "rocBLAS has no files for this GPU"),
+    ],
+)
+def test_a_failure_on_an_amd_gpu_is_diagnosed(here, archpin, env, error, said):
+    here.amd(*RAPHAEL).amd(*RX7900)
+    save(other_vendors.rocm_torch("2.9.1", "rocm6.4", "gfx942 gfx1100", body=torch_that_says(error)))
+    ran = archpin(f"install torch --no-index -f . --python {env}")
+    assert (ran.code, said in ran.out, "GPU 0" in ran.out) == (1, True, False)
+
+
+def test_a_mac_that_withholds_its_gpu_is_only_warned_of(tmp_path):
+    Path("torch.py").write_text(torch_that_says(""))
+    settings = {"runtime": "mps", "capabilities": [[1, 0]], "full": False}
+    cpu, mps = exercise(
+        sys.executable,
+        "torch",
+        SCRIPTS / "train_torch.py",
+        settings,
+        {"PYTHONPATH": os.getcwd()},
+        {},
+        tmp_path,
+    )[-2:]
+    assert (cpu.ok, mps.device, diagnose(mps.detail).code) == (True, "MPS", "no-gpu-access")

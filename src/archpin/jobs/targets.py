@@ -181,11 +181,9 @@ class Targets:
         is_other_mac = (self.python.system == "darwin") != (sys.platform == "darwin")
         if self.python.system == "darwin" and (is_other_mac or not self.here.gpus):
             return (machines.NO_GPU,)
-        if is_other_mac:
-            return ()
         if not self._has_discrete_gpu and self._settings().torch_backend == "cpu":
             return (machines.NO_GPU,)
-        if isinstance(self.detection, DriverError) or not self.here.gpus:
+        if is_other_mac or isinstance(self.detection, DriverError) or not self.here.gpus:
             return ()
         for note in self.detection.notes:
             self._note(note)

@@ -21,7 +21,7 @@ _SRAM_ECC = 1 << 26
 def detect(topology: Path) -> Detection:
     environ = os.environ
     folders = sorted(
-        (each for each in topology.iterdir() if each.name.isdigit()), key=lambda each: int(each.name)
+        (each for each in topology.glob("*") if each.name.isdigit()), key=lambda each: int(each.name)
     )
     nodes = [
         node for each in folders if (node := _node(int(each.name), system.text(each / "properties"), environ))
