@@ -132,7 +132,8 @@ def test_a_failed_validation_rolls_back(archpin, env, index, old):
     line = f"install -U torch --gpu H100 --python {env}"
     ran = archpin(f"{line} --format json")
     assert (ran.code, ran.json["rolled_back"], "rolled back" in ran.err) == (1, True, True)
-    shutil.rmtree(env.site / "torchvision/__pycache__")  # It was tried beside the new torch.
+    # It was tried beside the new torch, which leaves bytecode unless PYTHONDONTWRITEBYTECODE is set.
+    shutil.rmtree(env.site / "torchvision/__pycache__", ignore_errors=True)
     assert env.files == old
     with pytest.raises(api.ValidationError, match="rolled back"):
         api.install("torch", upgrade=True, gpu="H100", python=env.path, no_cache=True)
