@@ -58,7 +58,7 @@ def test_a_torch_wheel_costs_two_percent_or_with_the_catalog_nothing(
 
 @pytest.mark.pypi
 def test_the_symbols_of_an_unknown_torch_cost_two_percent_and_equal_the_digests():
-    with Session(Options(python_version="3.12", platform="linux"), foreign=True) as session:
+    with Session(Options(python_version="3.12", platform=["linux"]), foreign=True) as session:
         sources, python = session.connect(), session.targets.python
         (file,) = sources.listings.of("torch", python)[Version("2.16.0")]
         found = sources.reader.wheels.observe(file, observations.exports(PLUGIN))

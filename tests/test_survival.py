@@ -44,7 +44,7 @@ def test_archpin_survives_old_versions_of_its_libraries(shared):
         return succeed(shared.python, "-m", "archpin", *line.split())
 
     before = shared.versions
-    assert "archpin 0" not in run(f"install {' '.join(OLD)}").text
+    assert "archpin 0" not in run(f"install --no-validate {' '.join(OLD)}").text
     assert "too old" in spawn(shared.python, "-c", "import requests").err
     assert "No GPU" in run("detect").out
     run("install tqdm --installer pip")

@@ -86,7 +86,7 @@ def test_named_gpus_are_for_every_system_but_a_mac(archpin, vendors, resolve):
     assert ["marker" in each for each in lock["packages"] if each["name"] == "sympy"] == [False]
     assert resolve("-r pylock.toml --platform macos").versions["torch"] == "2.14.1"
     assert resolve("-r pylock.toml").versions["torch"] == "2.14.1+cu126"
-    assert resolve("torch --gpu P100 --platform linux --platform windows").code == 2
+    assert archpin("lock torch --split --gpu P100 --platform linux --platform windows").code == 2
 
 
 def test_versions_differ_where_they_must(archpin, vendors, team):

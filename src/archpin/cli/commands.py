@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 def _session(arguments: Namespace, terminal: Terminal) -> Session:
     given = {name: value for name, value in vars(arguments).items() if value is not None}
+    if arguments.command not in ("lock", "pin") and "platform" in given:
+        given["platform"] = given["platform"][-1:]  # As with any option that has one value.
     pip = PipOptions(**{each.name: given[each.name] for each in fields(PipOptions) if each.name in given})
     options = Options(
         **{each.name: given[each.name] for each in fields(Options) if each.name in given}, pip=pip

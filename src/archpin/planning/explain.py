@@ -45,7 +45,7 @@ def explain(failed: NoPlanError, request: Request, sources: Sources) -> NothingF
     lines = [f"  {line}" for line in obstacles(narrowed, request, sources)]
     if working := list(remedies(failed, request, sources)):
         lines += ["What would work:", *(f"  {line}" for line in working)]
-    if sources.client.received > most:
+    if sources.client.received > most and not working:
         lines.append("The search for what would work was cut short. It goes further if you run this again.")
     refused = {each.release.name for each in failed.rejections if each.kind == "gpu"}
     context = context_for(request, sources.finder.settings.frameworks)

@@ -42,7 +42,8 @@ def remedies(failed: NoPlanError, request: Request, sources: Sources) -> Iterato
             return plan if frameworks <= plan.by_name.keys() else None
         return None
 
-    if "floor" in kinds and attempt(request.with_leeway(allow_unsupported=True)):
+    # It is the only way past a floor, so it is tried whatever that costs.
+    if "floor" in kinds and attempt(replace(request.with_leeway(allow_unsupported=True), stop_at_bytes=None)):
         yield "--allow-unsupported, which goes on with the best stack there is. Parts of it may not work"
         return
     if request.held & failed.names:

@@ -28,8 +28,8 @@ _ENTRY = struct.Struct("<10xH4xIIIHH10xI")
 _ENTRY_MAGIC = b"PK\x01\x02"
 _LOCAL = struct.Struct("<4s22xHH")
 _STORED, _DEFLATED = 0, 8
-#: How many pieces are fetched while one is inflated.
-_READ_AHEAD = 3
+#: How many pieces are fetched while one is inflated, and from which size of member.
+_READ_AHEAD, _READ_AHEAD_FROM = 3, 16 * limits.MIB
 _FIRST_READ, _LARGEST_READ, _READ_WHOLE = 256 * 1024, 2 * limits.MIB, limits.MIB
 
 
@@ -177,13 +177,14 @@ class Archive:
                 members[name] = Member(name, packed, offset, method, crc, plain)
         return list(members.values())
 
-    def stream(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
+    def stream(self, member: Member, budget: int, *, eager: bool = True) -> Iterator[tuple[int, bytes]]:
+        """An `eager` reader of a large member has the next pieces fetched meanwhile, and may waste them."""
         if member.method not in (_STORED, _DEFLATED):
             yield from self._stream_rare(member, budget)
             return
         inflater = zlib.decompressobj(-15)
         inflated = crc = spent = 0
-        for spent, chunk in self._packed(member, min(budget, member.size)):
+        for spent, chunk in self._packed(member, min(budget, member.size), eager):
             pending = chunk
             while True:
                 try:
@@ -228,14 +229,15 @@ class Archive:
         except (zipfile.BadZipFile, lzma.LZMAError, OSError, EOFError, KeyError, ValueError, RuntimeError):
             raise BadArchiveError(f"{member.name} is damaged, or compressed in an unknown way") from None
 
-    def _packed(self, member: Member, size: int) -> Iterator[tuple[int, bytes]]:
+    def _packed(self, member: Member, size: int, eager: bool) -> Iterator[tuple[int, bytes]]:
         """The stored bytes in growing pieces, so that a reader who stops early wastes little."""
         slack = _LOCAL.size + len(member.name.encode()) + 128
         head = self._source.read(member.offset, slack + min(size, _FIRST_READ))
         skip = _data_offset(head, member)
         first = head[skip : skip + min(size, _FIRST_READ)]
         yield (done := len(first)), first
-        start, depth = member.offset + skip, _READ_AHEAD if isinstance(self._source, RemoteBytes) else 0
+        is_worth_it = eager and member.size > _READ_AHEAD_FROM and isinstance(self._source, RemoteBytes)
+        start, depth = member.offset + skip, _READ_AHEAD if is_worth_it else 0
         for length, chunk in ahead(
             lambda span: (span[1], self._source.read(start + span[0], span[1])), _spans(done, size), depth
         ):
@@ -262,7 +264,7 @@ class _Ends:
 
     def __init__(self, archive: Archive, member: Member, budget: int) -> None:
         self._archive, self._member, self._budget = archive, member, budget
-        self._chunks, self._start = archive.stream(member, budget), bytearray()
+        self._chunks, self._start = archive.stream(member, budget, eager=False), bytearray()
         self._end: End | None = None
         self._fetched = 0
 
