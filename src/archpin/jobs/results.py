@@ -10,7 +10,6 @@ from archpin import registry
 from archpin.index.urls import public
 from archpin.model.hardware import vendor_of
 from archpin.model.numbers import dotted
-from archpin.planning import compiling
 from archpin.secrets import redact
 
 if TYPE_CHECKING:
@@ -116,6 +115,8 @@ class Installation(Resolution, Checkup):
 
 
 def _planned(package: Package, plan: Plan) -> PlannedPackage:
+    from archpin.planning import compiling  # The API's caller may have replaced the libraries that it needs.
+
     file, facts, verdict = package.file, package.facts, package.verdict
     url = file.url if file else package.link and public(package.link.url)
     vendor, runtime = (

@@ -204,10 +204,11 @@ class Archive:
     def reader(self, member: Member, budget: int = limits.LIBRARY_END_BYTES) -> Read:
         return _Ends(self, member, budget).read
 
-    def end_of(self, member: Member, length: int) -> bytes:
-        """The last of its bytes as they are stored."""
+    def end_of(self, member: Member, length: int, known: bytes) -> bytes:
+        """The last of its bytes as they are stored, of which the very last are `known`."""
         head = self._source.read(member.offset, _LOCAL.size)
-        return self._source.read(member.offset + _data_offset(head, member) + member.size - length, length)
+        start = member.offset + _data_offset(head, member) + member.size - length
+        return self._source.read(start, length - len(known)) + known
 
     def _stream_rare(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
         """bzip2 and LZMA, which pip also reads, are left to `zipfile`."""
@@ -266,7 +267,7 @@ class _Ends:
         self._archive, self._member, self._budget = archive, member, budget
         self._chunks, self._start = archive.stream(member, budget, eager=False), bytearray()
         self._end: End | None = None
-        self._fetched = 0
+        self._fetched, self._stored = 0, b""
 
     def read(self, start: int, length: int) -> bytes:
         member = self._member
@@ -288,7 +289,7 @@ class _Ends:
         while not (found := self._end and self._end.exact(from_end, length)) and self._fetched < most:
             # Tables of names compress to about a tenth.
             self._fetched = min(most, max(2 * self._fetched, _FIRST_READ // 2, from_end // 10))
-            data = self._archive.end_of(self._member, self._fetched)
+            data = self._stored = self._archive.end_of(self._member, self._fetched, self._stored)
             self._end = inflate_end(data) if self._member.method else End(data, data)
         return found or b""
 

@@ -50,8 +50,10 @@ class Torch(Framework):
     name, title = "torch", "PyTorch"
     companions = packages.COMPANIONS
     lends_runtime = True
+    #: Not THP_..., torch's copies of CPython's internals, which differ with the Python.
     symbols = re.compile(
-        rb"_Z(?:T[VISTHW]|GV)?N[KVRO]*(?:3c10|2at|5torch|6caffe2|4c10d|8pybind11)|aoti_torch_|torch_|(?:_Z\d+)?THP"
+        rb"_Z(?:T[VISTHW]|GV)?N[KVRO]*(?:3c10|2at|5torch|6caffe2|4c10d|8pybind11)|aoti_torch_|torch_"
+        rb"|(?:_Z\d+)?THP(?!_)"
     )
     stand_in = Path(__file__).parent / "scripts/stand_in"
     placeholder = pages.PLACEHOLDER
