@@ -26,6 +26,7 @@ from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.requirements.model import Inputs
 from archpin.requirements.pyproject import Project, Selection, well_formed
+from archpin.settings.workspace import PROJECT
 from archpin.target.machines import NO_GPU
 from archpin.toml import dig
 
@@ -33,7 +34,6 @@ T = TypeVar("T")
 
 #: Each tool's lock, with the command that writes it again.
 OF_PROJECTS = {"uv.lock": "uv lock", "poetry.lock": "poetry lock"}
-_PROJECT = "pyproject.toml"
 
 
 def is_project_lock(path: str | Path) -> bool:
@@ -81,8 +81,8 @@ def first_that_runs(session: Session, paths: list[Path], use: Callable[[Request,
 
 def _how_to_change(path: Path, session: Session) -> Iterator[str]:
     if command := OF_PROJECTS.get(path.name):
-        yield f"To change it, allow those versions in {_PROJECT}. Then, in its folder:"
-        yield f"  Fix: archpin pin {_PROJECT}{session.flags} && {command}"
+        yield f"To change it, allow those versions in {PROJECT}. Then, in its folder:"
+        yield f"  Fix: archpin pin {PROJECT}{session.flags} && {command}"
     else:
         yield "To change it, lock again for this machine, or for all with several --gpu or --machine options."
 
@@ -111,7 +111,7 @@ def _contents(session: Session, path: Path, selection: Selection) -> tuple[Input
 
 def versions_beside(session: Session, project: Path, selection: Selection) -> dict[str, Version]:
     """What the lock of a project has for the target. One that cannot be read has nothing to keep."""
-    for path in (project.with_name(name) for name in OF_PROJECTS if project.name == _PROJECT):
+    for path in (project.with_name(name) for name in OF_PROJECTS if project.name == PROJECT):
         with contextlib.suppress(ArchpinError):
             if path.is_file():
                 return {name: file.version for name, file in _contents(session, path, selection)[1].items()}
@@ -122,8 +122,8 @@ def _exported(session: Session, path: Path, selection: Selection) -> Lock:
     """With the groups that `uv sync` would install."""
     extras, groups, all_extras = selection
     flags = [*(f"--extra={each}" for each in extras), *(f"--group={each}" for each in groups)]
-    if not path.with_name(_PROJECT).is_file():
-        raise UsageError(f"uv reads {path} only beside its {_PROJECT}, and there is none.")
+    if not path.with_name(PROJECT).is_file():
+        raise UsageError(f"uv reads {path} only beside its {PROJECT}, and there is none.")
     try:
         exported = session.connect().subprocesses.export_lock(
             path.parent, flags + ["--all-extras"] * all_extras
@@ -137,7 +137,7 @@ def _from_poetry(session: Session, path: Path, selection: Selection) -> tuple[In
     """Poetry's lock has no addresses, so each file is found as Poetry would find it."""
     from archpin.requirements import poetry_lock
 
-    python, lock, beside = session.targets.python, read_toml(path), path.with_name(_PROJECT)
+    python, lock, beside = session.targets.python, read_toml(path), path.with_name(PROJECT)
     with well_formed(path):
         if "package" not in lock:
             raise UsageError(f"{path} lists no package, so it is not Poetry's lock.")
@@ -152,7 +152,7 @@ def _from_poetry(session: Session, path: Path, selection: Selection) -> tuple[In
             roots = project.entries(selection._replace(groups=groups))
             entries = poetry_lock.by_graph(lock, python, (each.wanted for each in roots))
         else:
-            raise UsageError(f"{path} is from Poetry 1, and can be read only beside its {_PROJECT}.")
+            raise UsageError(f"{path} is from Poetry 1, and can be read only beside its {PROJECT}.")
         inputs = poetry_lock.inputs_for(lock, entries, path, python)
     sources = session.connect(inputs, as_written=True)
     request = request_for(session, inputs, sources)

@@ -11,6 +11,7 @@ from typing import Any
 from archpin.errors import UsageError
 from archpin.files import read_toml
 from archpin.settings.options import PipOptions
+from archpin.settings.workspace import PROJECT
 
 _SETTINGS = (
     "gpu",
@@ -74,9 +75,7 @@ def with_defaults(options: Options, environ: Mapping[str, str], folder: Path, *,
 
 
 def _project_settings(folder: Path) -> dict[str, Any]:
-    path = next(
-        (path for each in (folder, *folder.parents) if os.path.isfile(path := each / "pyproject.toml")), None
-    )
+    path = next((path for each in (folder, *folder.parents) if os.path.isfile(path := each / PROJECT)), None)
     tools = read_toml(path).get("tool", {}) if path else {}
     table = tools.get("archpin", {}) if isinstance(tools, dict) else {}
     settings: dict[str, Any] = {}

@@ -14,9 +14,7 @@ from archpin.jobs.lock import Output
 from archpin.jobs.pin_plans import Decision, decide, draft, header_of
 from archpin.jobs.pin_toml import pin_project
 from archpin.jobs.pin_txt import pin_requirements
-from archpin.jobs.reading import (
-    is_project,
-)
+from archpin.jobs.reading import is_project
 from archpin.jobs.session import Session
 from archpin.outputs import locks
 from archpin.outputs.pin_choice import CONSTRAINTS_TITLE, as_constraints
@@ -24,6 +22,7 @@ from archpin.plugins import rules
 from archpin.requirements.formats import refuse_other_format
 from archpin.requirements.model import Inputs, Wanted
 from archpin.requirements.pyproject import well_formed
+from archpin.settings.workspace import PROJECT
 from archpin.target.installed import installed_in
 
 
@@ -61,7 +60,7 @@ def _file(session: Session, path: Path) -> tuple[list[Decision], list[Output]]:
             f"{path} is a lock, and has nothing left to pin.", ["`archpin lock` writes it again."]
         )
     if command := given_locks.OF_PROJECTS.get(path.name):
-        path = path.with_name("pyproject.toml")
+        path = path.with_name(PROJECT)
         session.note(f"The pins go into {path}. Run `{command}` afterwards.")
     if not is_project(path):
         return pin_requirements(session, path)

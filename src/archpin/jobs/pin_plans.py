@@ -10,10 +10,7 @@ from packaging.version import Version
 
 from archpin.jobs import resolve
 from archpin.jobs.pin_check import other_platforms
-from archpin.jobs.reading import (
-    complete,
-    request_for,
-)
+from archpin.jobs.reading import complete, request_for
 from archpin.jobs.session import Session
 from archpin.outputs import locks, record
 from archpin.outputs.addresses import locate_all

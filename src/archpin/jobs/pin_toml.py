@@ -16,10 +16,7 @@ from archpin.jobs import given_locks
 from archpin.jobs.lock import Output
 from archpin.jobs.pin_check import Case, PinCheck
 from archpin.jobs.pin_plans import Decision, Draft, decide, draft, others_for
-from archpin.jobs.reading import (
-    project_text,
-    selection_in,
-)
+from archpin.jobs.reading import project_text, selection_in
 from archpin.jobs.session import Session
 from archpin.outputs import locks, record
 from archpin.planning.attempts import NoPlanError

@@ -12,10 +12,7 @@ from archpin.index import urls
 from archpin.jobs.lock import Output
 from archpin.jobs.pin_check import Case, PinCheck
 from archpin.jobs.pin_plans import Decision, decide, draft, header_of, others_for
-from archpin.jobs.reading import (
-    open_file,
-    read_files,
-)
+from archpin.jobs.reading import open_file, read_files
 from archpin.jobs.session import Session
 from archpin.outputs import hashes, locks, record
 from archpin.requirements import edit_txt
@@ -23,6 +20,7 @@ from archpin.requirements.lines import split_lines
 from archpin.requirements.model import Inputs
 from archpin.requirements.pins import PinSet
 from archpin.requirements.pyproject import DYNAMIC_FILE, Selection
+from archpin.settings.workspace import PROJECT
 from archpin.target.python import Python
 from archpin.toml import as_list, dig
 
@@ -108,7 +106,7 @@ def pin_requirements(session: Session, path: Path) -> tuple[list[Decision], list
 
 def _check_setuptools(path: Path, original: str, pinned: str) -> None:
     """setuptools can read a project's dependencies from such a file, but no option in it."""
-    project = path.with_name("pyproject.toml")
+    project = path.with_name(PROJECT)
     listed = dig(read_toml(project), DYNAMIC_FILE) if project.is_file() else None
     if path.name in as_list(listed) and pinned.count("\n--find-links") > original.count("\n--find-links"):
         hint = "List the dependencies in pyproject.toml itself, and pin that."

@@ -24,9 +24,8 @@ from archpin.requirements.model import Inputs, Link, Wanted, parse_wanted
 from archpin.requirements.project_sources import follow_local_projects, read_project
 from archpin.requirements.pyproject import Project, Selection, well_formed
 from archpin.requirements.txt import Opener, TxtReader
+from archpin.settings.workspace import PROJECT
 from archpin.target.python import Python
-
-_PROJECT = "pyproject.toml"
 
 
 def selection_in(options: Options) -> Selection:
@@ -112,11 +111,11 @@ def read_arguments(session: Session, *, default_project: bool = False) -> Inputs
         raise UsageError(f"{mistaken} is a file, not a package.", [f"Did you mean: -r {mistaken}"])
     empty, selects = not (named or files or options.editables), any(selection_in(options))
     if not any(map(is_toml, files)) and (selects or (empty and default_project)):
-        if os.path.isfile(_PROJECT) and (empty or options.groups):
-            files.append(_PROJECT)
+        if os.path.isfile(PROJECT) and (empty or options.groups):
+            files.append(PROJECT)
         elif selects:
             raise UsageError(
-                f"--extra, --all-extras and --group select from a {_PROJECT}, and none was given."
+                f"--extra, --all-extras and --group select from a {PROJECT}, and none was given."
             )
     if empty and not files:
         raise UsageError("No requirements were given.", ["Name a package, or a file with -r."])
