@@ -8,12 +8,12 @@ import json
 import os
 import shutil
 import tempfile
-import zlib
 from pathlib import Path
 from typing import Any
 
+from zlib_ng import zlib_ng as zlib
+
 from archpin import secrets
-from archpin.files import replacing
 from archpin.tasks import Once
 
 
@@ -23,6 +23,7 @@ class Cache:
     def __init__(self, folder: Path | None) -> None:
         """With no `folder`, nothing outlives `close`."""
         self.folder = folder
+        self._made: Once[str, None] = Once(lambda kind: os.makedirs(Path(folder or "", kind), exist_ok=True))
         self._cleanup = contextlib.ExitStack()
         self._scratch: Once[None, Path] = Once(self._make_scratch)
 
@@ -48,11 +49,20 @@ class Cache:
             return None
         return secrets.unseal(data[4:]) if data[:4] == _check(key, data[4:]) else None
 
-    def put(self, kind: str, key: str, data: bytes) -> None:
-        if self.folder is not None:
-            data = secrets.seal(data)
-            with contextlib.suppress(OSError), replacing(self.folder / kind / _name(key)) as temporary:
-                temporary.write_bytes(_check(key, data) + data)
+    def put(self, kind: str, key: str, *parts: bytes) -> None:
+        """A lock makes hundreds of entries, so this takes as few system calls and copies as it can."""
+        if self.folder is None:
+            return
+        parts, path = tuple(map(secrets.seal, parts)), os.path.join(self.folder, kind, _name(key))
+        temporary = f"{path}.{os.urandom(6).hex()}.tmp"
+        try:
+            self._made(kind)
+            with open(temporary, "wb") as stream:
+                stream.writelines([_check(key, *parts), *parts])
+            os.replace(temporary, path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
 
     def get_json(self, kind: str, key: str) -> Any:
         data = self.get(kind, key)
@@ -82,5 +92,8 @@ def _name(key: str) -> str:
     return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()[:32]
 
 
-def _check(key: str, data: bytes) -> bytes:
-    return zlib.crc32(data, int(_name(key)[:8], 16)).to_bytes(4, "big")
+def _check(key: str, *parts: bytes) -> bytes:
+    value = int(_name(key)[:8], 16)
+    for part in parts:
+        value = zlib.crc32(part, value)
+    return value.to_bytes(4, "big")

@@ -121,7 +121,7 @@ class Client:
             page = pages.parse_page(fresh, kind, response.url)
             about = {"url": response.url, "type": kind, "etag": response.headers.get("ETag")}
             if not (b"@" in fresh and re.search(rb"://[^/\s\"'<>]+@", fresh)):  # Links may hold credentials.
-                self.cache.put("pages", key, json.dumps(about).encode() + b"\n" + fresh)
+                self.cache.put("pages", key, json.dumps(about).encode() + b"\n", fresh)
             self.credentials.remember(str(entry["url"]) for entry in page.entries[:1])
             return page
 
@@ -148,14 +148,14 @@ class Client:
             expected = max(0, total - length) if start < 0 else start
             if (first, last + 1) != (expected, min(expected + length, total)):
                 raise NoRangesError
-            data = b""
+            data = bytearray()
             for chunk in http.chunks(response):
                 data += chunk
                 if len(data) > length:
                     break
             if len(data) != last + 1 - first:
                 raise NoRangesError
-            return Range(data, total, response.headers.get("ETag", ""))
+            return Range(bytes(data), total, response.headers.get("ETag", ""))
 
         wanted = f"-{length}" if start < 0 else f"{start}-{start + length - 1}"
         return http.get(url, read, {"Range": f"bytes={wanted}", **_AS_STORED})

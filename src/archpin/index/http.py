@@ -31,7 +31,7 @@ _LONGEST_PAUSE = 60
 #: A body that stays under this rate for a whole timeout counts as stalled.
 _SLOWEST_BYTES_PER_SECOND = 1024
 #: A body that brings this much within one timeout is read in blocks from there on.
-_FAST_BYTES = 2 * limits.MIB
+_FAST_BYTES = limits.MIB // 8
 _BLOCK_BYTES = limits.MIB // 2
 
 

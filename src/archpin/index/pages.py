@@ -198,11 +198,20 @@ def files_of(
     tier: int = 0,
 ) -> Iterator[File]:
     """The project's files on these pages. Wheels whose tags are not `wanted` are dropped unparsed."""
+    unwanted: set[str] = set()
     for page in pages:
         for entry in page.entries:
             filename = entry["filename"]
-            parts = split_filename(filename)
-            if not parts or parts[0] != project or (parts[2] and not wanted(parts[2])):
+            # Nine in ten of a large page's wheels are for other systems, and a few endings tell which.
+            if (ending := filename.split("-", 2)[-1]) in unwanted:
                 continue
-            if (version := parse_version(parts[1])) and _SAFE_NAME.fullmatch(filename):
+            parts = split_filename(filename)
+            if parts and parts[2] and not wanted(parts[2]):
+                unwanted.add(ending)
+            elif (
+                parts
+                and parts[0] == project
+                and _SAFE_NAME.fullmatch(filename)
+                and (version := parse_version(parts[1]))
+            ):
                 yield File(filename, version, page.url, page.source, entry, from_framework, tier)

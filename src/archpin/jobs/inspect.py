@@ -159,12 +159,14 @@ def matrix(session: Session, subjects: list[str], columns: list[Number]) -> Iter
     vendor = yours.vendor
     examples = {capability: _any_driver(vendor, capability) for capability in columns}
 
+    gpus = [each.gpu for each in (*examples.values(), *yours.devices)]
+
     def row(name: str, file: File) -> Row | None:
         release = release_of(name, file)
         facts = (
             Facts(cpu=True)
             if release.build == "cpu"
-            else sources.reader.facts(Package(release, file), vendor) or Facts()
+            else sources.reader.facts(Package(release, file), vendor, gpus) or Facts()
         )
         if facts.survey.foreign:
             return None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from archpin.model.hardware import Driver, Gpu
 from archpin.model.numbers import Number
-from archpin.model.verdicts import Verdict
+from archpin.model.verdicts import Reason, Verdict
 
 
 class Sample(NamedTuple):
@@ -38,6 +38,8 @@ class Survey(NamedTuple):
     has_gpu_builds: bool = False
     #: For a build that is only for another vendor's GPUs, that vendor's runtime.
     foreign: str = ""
+    #: Whether it is from a glance that stopped before a survey would have.
+    brief: bool = False
 
     @property
     def is_empty(self) -> bool:
@@ -96,3 +98,8 @@ class Facts(NamedTuple):
     def verdict(self, gpu: Gpu, driver: Driver) -> Verdict | None:
         """None if it has nothing to do with the GPU."""
         return gpu.vendor.judge(self, gpu, driver)
+
+    def has_native_code(self, gpu: Gpu) -> bool:
+        """Whatever driver that needs."""
+        verdict = self.verdict(gpu, Driver(maker=gpu.maker))
+        return verdict is not None and verdict.code is Reason.NATIVE_CODE

@@ -118,6 +118,14 @@ class Candidates:
         found = self._for_cpu.outcomes(name, needs)
         return (self._as_incidental(each) for each in found if isinstance(each, Package))
 
+    def likeliest(self, name: str, needs: Sequence[Need]) -> Package | None:
+        """The listed file that is judged first, unless something that is there already comes before it."""
+        request = self._request
+        if name in request.installed or name in request.locked or any(need.link for need in needs):
+            return None
+        files = next(self._files(name, needs), None)
+        return Package(release_of(name, files[0]), files[0]) if files else None
+
     def versions(self, name: str, needs: Sequence[Need]) -> list[Version]:
         """All that `outcomes` chooses from."""
         request = self._request

@@ -86,7 +86,9 @@ class Judge:
             framework = framework_need(self._sources.reader.metadata(package), self._python)
             if framework and (rejection := self._without_framework(package, framework)):
                 return [rejection]
-            facts = self._sources.reader.facts(package, context.vendor)
+            facts = self._sources.reader.facts(
+                package, context.vendor, (each.gpu for each in context.devices)
+            )
             if facts and framework and (facts.code or facts.survey.foreign):
                 facts = facts._replace(linked=True)  # An extension shares its framework's runtime.
         outcomes: list[Outcome] = []

@@ -48,7 +48,8 @@ class Listings:
         )
         listing = defaultdict(list)
         files = self._finder.files(name, python.fits, frameworks=frameworks, build_named=build_named)
-        for file in (*files, *self._finder.files_beside(name, python.fits, beside)):
+        files += self._finder.files_beside(name, python.fits, beside) if beside else []
+        for file in files:
             listing[public(file.version)].append(file)
         newest_first = sorted(listing.items(), key=lambda item: item[0], reverse=True)
         if not any(file.tier for files in listing.values() for file in files):

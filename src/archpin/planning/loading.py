@@ -78,6 +78,11 @@ class Loading:
         extras = extras_of(metadata, self._python) if facts.uses_gpu and not framework else {}
         return Binary(package.release, facts, linkage, extras, bool(framework or linkage.is_extension))
 
+    def read_ahead(self, package: Package) -> None:
+        """For a wheel that is being surveyed. One that speaks of GPUs is taken to have device code."""
+        if rules.reads(package.release, self._context) and self._reader.metadata(package).gpu_hint:
+            self.binary(replace(package, facts=Facts(unsettled=True)))
+
     def _inferred(self, package: Package) -> Inferred:
         context = self._context
         if (

@@ -15,6 +15,7 @@ from archpin.index import urls
 from archpin.index.client import Client
 from archpin.index.pages import File, parse_version, split_filename
 from archpin.model.facts import Facts, Survey
+from archpin.model.hardware import Gpu
 from archpin.planning.model import Package
 from archpin.plugins.interfaces import Vendor
 from archpin.plugins.packages import Release
@@ -41,7 +42,7 @@ class PackageReader:
         self._client, self._builder = client, builder
         self.wheels = WheelReader(client, catalog)
         self.on_disk = InstalledReader(client.cache)
-        self._conclusions: Once[tuple[File | Installed, Vendor], Facts] = Once(
+        self._conclusions: Once[tuple[File | Installed, Vendor, bool], Facts] = Once(
             lambda key: self._conclude(*key)
         )
         #: For a VCS link, the link to the commit that it is to stay at.
@@ -73,10 +74,14 @@ class PackageReader:
         assert package.link
         return self._described(package.link).metadata
 
-    def facts(self, package: Package, vendor: Vendor) -> Facts | None:
-        """None for what has yet to be compiled."""
+    def facts(self, package: Package, vendor: Vendor, gpus: Iterable[Gpu] = ()) -> Facts | None:
+        """None for what has yet to be compiled. A glance will do if it shows native code for all `gpus`."""
         source = package.installed or (package.file if package.file and package.file.is_wheel else None)
-        return self._conclusions((source, vendor)) if source else None
+        if not source:
+            return None
+        facts = self._conclusions((source, vendor, True))
+        is_enough = not facts.survey.brief or (facts.majors and all(map(facts.has_native_code, gpus)))
+        return facts if is_enough else self._conclusions((source, vendor, False))
 
     def observe(self, package: Package, observation: Observation[T]) -> T:
         if package.installed:
@@ -89,19 +94,16 @@ class PackageReader:
             return package.installed.record
         return self.wheels.record(package.file) if package.file and package.file.is_wheel else {}
 
-    def _conclude(self, source: File | Installed, vendor: Vendor) -> Facts:
+    def _conclude(self, source: File | Installed, vendor: Vendor, briefly: bool) -> Facts:
         """What the catalog shows to be tied to the usual vendor's runtime needs no read for another."""
         usual = registry.vendor()
         if vendor is not usual and isinstance(source, File) and self.wheels.is_catalogued(source, usual):
-            known = self._conclusions((source, usual))
+            known = self._conclusions((source, usual, briefly))
             if known.cpu or (known.linked and not known.alternatives):
                 return vendor.conclude(Survey(stated="cpu") if known.cpu else Survey(foreign=usual.runtime))
-        return vendor.conclude(self._survey(source, vendor))
-
-    def _survey(self, source: File | Installed, vendor: Vendor) -> Survey:
         if isinstance(source, File):
-            return self.wheels.survey(source, vendor)
-        return self.on_disk.survey(source, vendor)
+            return vendor.conclude(self.wheels.survey(source, vendor, briefly=briefly))
+        return vendor.conclude(self.on_disk.survey(source, vendor))
 
     def named(self, requirements: Iterable[Wanted], python: Python) -> tuple[Wanted, ...]:
         """The requirements that apply to `python`, with a name for each link that had none."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -18,6 +17,7 @@ from archpin.planning import compiling
 from archpin.planning.candidates import Candidates, SameIndex, allows, is_in_use
 from archpin.planning.loading import Inferred, Loading
 from archpin.planning.model import Package, Rejection, Request
+from archpin.planning.prefetch import Prefetcher
 from archpin.planning.reader import dependency
 from archpin.planning.sources import Sources
 from archpin.planning.stated import extras_named_in
@@ -35,7 +35,7 @@ _MAJORS = range(30, 0, -1)
 
 
 class IndexRepository:
-    """It turns requirements into needs, notes what it rejects, and reads ahead of the resolver."""
+    """It turns requirements into needs, and notes what it rejects."""
 
     def __init__(self, sources: Sources, request: Request, context: Context, candidates: Candidates) -> None:
         self._sources, self._request, self._context, self._candidates = sources, request, context, candidates
@@ -49,7 +49,6 @@ class IndexRepository:
         #: For each package, the libraries that it loads and that the plan will not bring.
         self.left_to_system: dict[Package, list[Need]] = defaultdict(list)
         self._allowed: dict[tuple[Need, Package], bool] = {}
-        self._prefetched: set[tuple[str, str, str]] = set()
         self._runtimes = [Package(Release(RUNTIME, Version(str(major)))) for major in _MAJORS]
         self._kept_builds = {
             name
@@ -69,10 +68,10 @@ class IndexRepository:
         self.roots |= dict.fromkeys(
             need for each in registry.frameworks() for need in each.request_needs(context)
         )
-        self._asked: dict[str, list[Need]] = defaultdict(list)
-        for need in self.roots:
-            self._asked[need.name].append(need)
-        self._prefetch(self.roots)
+        self._prefetch = Prefetcher(
+            sources, candidates, self._loading, self.roots, self._stated_by, self._to_load
+        )
+        self._prefetch.for_chosen(self.roots)
 
     def candidates(self, name: str, needs: Sequence[Need]) -> Iterator[Package]:
         if name == RUNTIME:
@@ -99,15 +98,15 @@ class IndexRepository:
             return
         if not extra:
             yield self._implied(candidate)
-        stated = [] if self._request.no_deps else self._stated((candidate, extra))
+        stated = self._stated_by(candidate, extra)
         # Where its framework cannot be had, the rest is not worth a read.
         if frameworks := [need for need in stated if rules.is_framework(need.name)]:
-            self._prefetch(frameworks)
+            self._prefetch.for_chosen(frameworks)
             yield frameworks
         if not extra and (to_load := self._to_load(candidate)):
-            self._prefetch(to_load)
+            self._prefetch.for_chosen(to_load)
             yield to_load
-        self._prefetch(stated)
+        self._prefetch.for_chosen(stated)
         yield [need for need in stated if need not in frameworks]
 
     def allows(self, need: Need, candidate: Package) -> bool:
@@ -225,6 +224,9 @@ class IndexRepository:
             for version, files in listed
         )
 
+    def _stated_by(self, package: Package, extra: str) -> list[Need]:
+        return [] if self._request.no_deps else self._stated((package, extra))
+
     def _stated_needs(self, package: Package, extra: str) -> list[Need]:
         """What the metadata asks for, for a package or for one of its extras."""
         metadata = self._sources.reader.metadata(package)
@@ -268,24 +270,3 @@ class IndexRepository:
             return need
         root = self._sources.finder.root_of(file, user.name, user.release.build)
         return replace(need, condition=SameIndex(root), why=f"from {root}")
-
-    def _prefetch(self, needs: Iterable[Need]) -> None:
-        """Follow the likeliest candidates through the graph, ahead of the resolver."""
-        for need in needs:
-            pin = next((each for each in (*self._asked.get(need.name, ()), need) if each.is_exact), None)
-            key = (need.name, need.extra, str(pin.specifier) if pin else "")
-            if key not in self._prefetched and not need.optional and not need.link:
-                self._prefetched.add(key)
-                self._sources.background.start(partial(self._follow, need))
-
-    def _best(self, need: Need) -> Package | None:
-        outcomes = self._candidates.outcomes(need.name, [need, *self._asked.get(need.name, ())])
-        return next((each for each in outcomes if isinstance(each, Package)), None)
-
-    def _follow(self, need: Need) -> None:
-        best = self._best(need)
-        if best and not (self._request.no_deps or best.needs_build):
-            stated = [each for extra in {"", need.extra} for each in self._stated((best, extra))]
-            if all(self._best(each) for each in stated if each.is_exact and rules.is_framework(each.name)):
-                self._prefetch(stated)
-                self._prefetch(self._to_load(best))

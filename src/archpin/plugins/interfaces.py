@@ -191,6 +191,10 @@ class Vendor(Plugin, ABC):
     def survey(self, contents: Contents, *, hinted: bool) -> Survey:
         """Look for device code. Unless the metadata `hinted` at GPUs, a cheap look is enough."""
 
+    def glance(self, contents: Contents, *, hinted: bool) -> Survey:
+        """A survey that may stop early, and then says that it is `brief`. Such a one rules no GPU out."""
+        return self.survey(contents, hinted=hinted)
+
     def sample(self, library: str, chunks: Iterable[tuple[int, bytes]], *, whole: bool) -> Iterable[Sample]:
         """The same for a library outside a wheel."""
         return ()

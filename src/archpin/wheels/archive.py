@@ -10,16 +10,17 @@ from __future__ import annotations
 import io
 import re
 import struct
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
+
+from zlib_ng import zlib_ng as zlib
 
 from archpin import limits
 from archpin.errors import FetchError
 from archpin.index.client import Client, NoRangesError
 from archpin.index.pages import File
-from archpin.tasks import ahead
+from archpin.tasks import Once, ahead
 from archpin.wheels.deflate import End, inflate_end
 from archpin.wheels.elf import Read
 
@@ -28,8 +29,9 @@ _ENTRY = struct.Struct("<10xH4xIIIHH10xI")
 _ENTRY_MAGIC = b"PK\x01\x02"
 _LOCAL = struct.Struct("<4s22xHH")
 _STORED, _DEFLATED = 0, 8
-#: How many pieces are fetched while one is inflated, and from which size of member.
-_READ_AHEAD, _READ_AHEAD_FROM = 3, 16 * limits.MIB
+#: How many pieces are fetched while one is inflated.
+_READ_AHEAD = 3
+_LARGE = 16 * limits.MIB
 _FIRST_READ, _LARGEST_READ, _READ_WHOLE = 256 * 1024, 2 * limits.MIB, limits.MIB
 
 
@@ -134,6 +136,8 @@ class Archive:
 
     def __init__(self, source: Bytes) -> None:
         self._source = source
+        #: For each member that has been begun, the size of its header.
+        self._skips: dict[Member, int] = {}
         tail = source.read(max(0, source.size - _TAIL), _TAIL)
         end = tail.rfind(b"PK\x05\x06")
         if end < 0 or len(tail) < end + 22:
@@ -146,50 +150,32 @@ class Archive:
             raise BadArchiveError(f"its zip directory is over the limit of {limit} MiB")
         if start + size > source.size:
             raise BadArchiveError("its zip directory is cut short")
-        self._start, self._end = start, start + size
         # Wheels list their metadata last, so this part is often all that is needed.
-        self._loaded_from = min(self._end, max(start, source.size - _TAIL))
-        self._directory = source.read(self._loaded_from, self._end - self._loaded_from)
+        split = min(start + size, max(start, source.size - _TAIL))
+        self._last_entries = last = source.read(split, start + size - split)
+        self._directory: Once[None, bytes] = Once(lambda _: source.read(start, split - start) + last)
 
     def find(self, ending: re.Pattern[bytes]) -> list[Member]:
-        if self._loaded_from > self._start:
-            self._directory = (
-                self._source.read(self._start, self._loaded_from - self._start) + self._directory
-            )
-            self._loaded_from = self._start
-        if self._directory[:4] != _ENTRY_MAGIC:
+        if not self._directory(None).startswith(_ENTRY_MAGIC):
             raise BadArchiveError("its zip directory is damaged")
-        return self.find_near_end(ending)
+        return _members(self._directory(None), ending)
 
     def find_near_end(self, ending: re.Pattern[bytes]) -> list[Member]:
-        """Like `find`, among the entries that have been fetched already."""
-        data, members = self._directory, {}
-        for match in ending.finditer(data):
-            at = data.rfind(_ENTRY_MAGIC, max(0, match.start() - 4096), match.start())
-            if at < 0 or at + _ENTRY.size > match.start():
-                continue
-            method, crc, packed, plain, name_size, extra_size, offset = _ENTRY.unpack_from(data, at)
-            name_end = at + _ENTRY.size + name_size
-            if match.start() < name_end and ending.fullmatch(data, match.start(), name_end):
-                extra = data[name_end : name_end + extra_size]
-                plain, packed, offset = _widen([plain, packed, offset], extra)
-                name = data[at + _ENTRY.size : name_end].decode("utf-8", "replace")
-                members[name] = Member(name, packed, offset, method, crc, plain)
-        return list(members.values())
+        """Like `find`, among the entries that came with the end of the file."""
+        return _members(self._last_entries, ending)
 
-    def stream(self, member: Member, budget: int, *, eager: bool = True) -> Iterator[tuple[int, bytes]]:
-        """An `eager` reader of a large member has the next pieces fetched meanwhile, and may waste them."""
+    def stream(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
         if member.method not in (_STORED, _DEFLATED):
             yield from self._stream_rare(member, budget)
             return
         inflater = zlib.decompressobj(-15)
         inflated = crc = spent = 0
-        for spent, chunk in self._packed(member, min(budget, member.size), eager):
+        for spent, chunk in self._packed(member, budget):
             pending = chunk
             while True:
                 try:
                     data = inflater.decompress(pending, limits.MIB) if member.method else pending
-                except zlib.error:
+                except zlib.error:  # type: ignore[misc]  # Its stubs are wrong.
                     raise BadArchiveError(f"{member.name} is damaged") from None
                 inflated, crc, pending = inflated + len(data), zlib.crc32(data, crc), inflater.unconsumed_tail
                 if inflated > limits.INFLATED_BYTES:
@@ -206,8 +192,8 @@ class Archive:
 
     def end_of(self, member: Member, length: int, known: bytes) -> bytes:
         """The last of its bytes as they are stored, of which the very last are `known`."""
-        head = self._source.read(member.offset, _LOCAL.size)
-        start = member.offset + _data_offset(head, member) + member.size - length
+        skip = self._skips.get(member) or _data_offset(self._source.read(member.offset, _LOCAL.size), member)
+        start = member.offset + skip + member.size - length
         return self._source.read(start, length - len(known)) + known
 
     def _stream_rare(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
@@ -230,14 +216,17 @@ class Archive:
         except (zipfile.BadZipFile, lzma.LZMAError, OSError, EOFError, KeyError, ValueError, RuntimeError):
             raise BadArchiveError(f"{member.name} is damaged, or compressed in an unknown way") from None
 
-    def _packed(self, member: Member, size: int, eager: bool) -> Iterator[tuple[int, bytes]]:
+    def _packed(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
         """The stored bytes in growing pieces, so that a reader who stops early wastes little."""
+        size = min(budget, member.size)
         slack = _LOCAL.size + len(member.name.encode()) + 128
         head = self._source.read(member.offset, slack + min(size, _FIRST_READ))
-        skip = _data_offset(head, member)
+        skip = self._skips[member] = _data_offset(head, member)
         first = head[skip : skip + min(size, _FIRST_READ)]
         yield (done := len(first)), first
-        is_worth_it = eager and member.size > _READ_AHEAD_FROM and isinstance(self._source, RemoteBytes)
+        # Pieces that are fetched ahead may be wasted. That is little of a large member, and a small budget
+        # is usually spent whole.
+        is_worth_it = isinstance(self._source, RemoteBytes) and not member.size <= _LARGE <= budget
         start, depth = member.offset + skip, _READ_AHEAD if is_worth_it else 0
         for length, chunk in ahead(
             lambda span: (span[1], self._source.read(start + span[0], span[1])), _spans(done, size), depth
@@ -245,6 +234,22 @@ class Archive:
             if len(chunk) < length:
                 raise BadArchiveError(f"{member.name} is cut short")
             yield (done := done + length), chunk
+
+
+def _members(directory: bytes, ending: re.Pattern[bytes]) -> list[Member]:
+    members = {}
+    for match in ending.finditer(directory):
+        at = directory.rfind(_ENTRY_MAGIC, max(0, match.start() - 4096), match.start())
+        if at < 0 or at + _ENTRY.size > match.start():
+            continue
+        method, crc, packed, plain, name_size, extra_size, offset = _ENTRY.unpack_from(directory, at)
+        name_end = at + _ENTRY.size + name_size
+        if match.start() < name_end and ending.fullmatch(directory, match.start(), name_end):
+            extra = directory[name_end : name_end + extra_size]
+            plain, packed, offset = _widen([plain, packed, offset], extra)
+            name = directory[at + _ENTRY.size : name_end].decode("utf-8", "replace")
+            members[name] = Member(name, packed, offset, method, crc, plain)
+    return list(members.values())
 
 
 def _spans(done: int, size: int) -> Iterator[tuple[int, int]]:
@@ -265,7 +270,7 @@ class _Ends:
 
     def __init__(self, archive: Archive, member: Member, budget: int) -> None:
         self._archive, self._member, self._budget = archive, member, budget
-        self._chunks, self._start = archive.stream(member, budget, eager=False), bytearray()
+        self._chunks, self._start = archive.stream(member, budget), bytearray()
         self._end: End | None = None
         self._fetched, self._stored = 0, b""
 
@@ -288,7 +293,7 @@ class _Ends:
         most = min(self._budget, self._member.size)
         while not (found := self._end and self._end.exact(from_end, length)) and self._fetched < most:
             # Tables of names compress to about a tenth.
-            self._fetched = min(most, max(2 * self._fetched, _FIRST_READ // 2, from_end // 10))
+            self._fetched = min(most, max(4 * self._fetched, _FIRST_READ // 2, from_end // 10))
             data = self._stored = self._archive.end_of(self._member, self._fetched, self._stored)
             self._end = inflate_end(data) if self._member.method else End(data, data)
         return found or b""

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import itertools
 import re
-import zlib
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
+
+from zlib_ng import zlib_ng as zlib
 
 from archpin import limits
 
@@ -47,7 +48,7 @@ def _block_starts(data: bytes) -> Iterator[int]:
     for start in range(0, len(data), 4096):
         found = []
         for shift, pattern in enumerate(_first_bits()):
-            for match in pattern.finditer(data, start, start + 4097):
+            for match in pattern.finditer(data, start, start + 4098):
                 at = match.start()
                 bits = int.from_bytes(data[at : at + 11], "little") >> shift
                 lengths = bits >> 17 & (1 << 3 * (4 + (bits >> 13 & 15))) - 1
@@ -59,16 +60,19 @@ def _block_starts(data: bytes) -> Iterator[int]:
 
 @cache
 def _first_bits() -> list[re.Pattern[bytes]]:
-    """For each position in a byte, a pattern for a header's first three bits: any, 0, 1."""
+    """For each position in a byte, a pattern for the first byte of a header, followed by its next two.
 
-    def either(mask: int, value: int) -> bytes:
-        return b"[%s]" % re.escape(bytes(byte for byte in range(256) if byte & mask == value))
+    It has its own codes, and lists 12 or more code lengths, as any block with a
+    complete code for distances must.
+    """
+    mask, value = 0b110 | 1 << 16, 0b100 | 1 << 16
+
+    def byte_at(place: int, shift: int) -> bytes:
+        own, wanted = ((each << shift >> 8 * place) & 255 for each in (mask, value))
+        return b"[%s]" % re.escape(bytes(byte for byte in range(256) if byte & own == wanted))
 
     return [
-        re.compile(
-            either(6 << shift & 255, 4 << shift & 255) + b"(?=%s)" % either(6 << shift >> 8, 4 << shift >> 8)
-        )
-        for shift in range(8)
+        re.compile(b"%s(?=%s%s)" % tuple(byte_at(place, shift) for place in range(3))) for shift in range(8)
     ]
 
 
@@ -95,6 +99,6 @@ def _inflate(data: bytes, bit: int, fill: int, trial: int = 0) -> bytes | None:
         inflated = inflater.decompress(
             first + data[at + 1 : at + trial if trial else None], 2 * limits.TABLE_BYTES
         )
-    except zlib.error:
+    except zlib.error:  # type: ignore[misc]  # Its stubs are wrong.
         return None
     return inflated if trial or (inflater.eof and not inflater.unused_data) else None

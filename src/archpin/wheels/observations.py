@@ -51,12 +51,13 @@ def exports(framework: Framework) -> Observation[list[int]]:
     )
 
 
-def survey(vendor: Vendor, read: Callable[[Contents], Survey]) -> Observation[Survey]:
+def survey(
+    vendor: Vendor, read: Callable[[Contents], Survey], *, briefly: bool = False
+) -> Observation[Survey]:
     def with_folders(contents: Contents) -> Survey:
         names = (member.name for member in contents.find(LIBRARY) if not is_bundled(member.name))
         folders = {name.partition("/")[0] for name in names if "/" in name}
         return read(contents)._replace(folders=tuple(sorted(folders)))
 
-    return Observation(
-        f"survey-{vendor.name}-{vendor.survey_version}", with_folders, Survey.from_json, Survey()
-    )
+    kind = f"{'glance' if briefly else 'survey'}-{vendor.name}-{vendor.survey_version}"
+    return Observation(kind, with_folders, Survey.from_json, Survey())

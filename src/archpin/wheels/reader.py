@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from packaging.utils import canonicalize_name
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_OPEN_WHEELS = 48
 _METADATA = re.compile(rb"\.dist-info/METADATA")
 
 
@@ -46,7 +48,8 @@ class WheelReader:
     def __init__(self, client: Client, catalog: Catalog) -> None:
         self._client = client
         self._catalog = catalog
-        self._remote: dict[File, Archive] = {}
+        #: The wheels that were opened last, since a wheel's libraries are often read after its metadata.
+        self._remote = lru_cache(_OPEN_WHEELS)(self._open)
         self.metadata: Once[File, Metadata] = Once(self._metadata)
         self._observed: Once[tuple[File, Observation[Any]], Any] = Once(lambda key: self._observe(*key))
 
@@ -54,16 +57,20 @@ class WheelReader:
         found: T = self._observed((file, observation))
         return found
 
-    def survey(self, file: File, vendor: Vendor) -> Survey:
+    def survey(self, file: File, vendor: Vendor, *, briefly: bool = False) -> Survey:
+        """`briefly` asks for a glance, unless the catalog has the whole survey."""
         if not is_native(file) and not (
             self.metadata(file).gpu_hint and (file.size or limits.MIB) >= limits.MIB
         ):
             return Survey()
-        return self.observe(file, self.survey_of(file, vendor))
+        return self.observe(
+            file, self.survey_of(file, vendor, briefly and not self.is_catalogued(file, vendor))
+        )
 
-    def survey_of(self, file: File, vendor: Vendor) -> Observation[Survey]:
+    def survey_of(self, file: File, vendor: Vendor, briefly: bool = False) -> Observation[Survey]:
+        read = vendor.glance if briefly else vendor.survey
         return observations.survey(
-            vendor, lambda contents: vendor.survey(contents, hinted=self.metadata(file).gpu_hint)
+            vendor, lambda contents: read(contents, hinted=self.metadata(file).gpu_hint), briefly=briefly
         )
 
     def _metadata(self, file: File) -> Metadata:
@@ -80,11 +87,9 @@ class WheelReader:
         saved = entry.observed.get(observation.kind) if entry else None
         if saved is not None or (saved := self._recall(observation.kind, file)) is not None:
             return observation.from_json(saved)
-        if hinted := self.metadata(file).gpu_hint:
+        if self.metadata(file).gpu_hint:
             self._client.progress(Event("detail", f"Reading {file.filename}"))
         found = self._read(file, observation.read)
-        if not hinted:
-            self._remote.pop(file, None)
         self._client.cache.put_json(observation.kind, self._key(file), found)
         return found
 
@@ -130,15 +135,15 @@ class WheelReader:
         metadata = parse_metadata(data)
         return metadata if _describes(metadata, file) else None
 
+    def _open(self, file: File) -> Archive:
+        return Archive(RemoteBytes(self._client, file))
+
     def _read(self, file: File, use: Callable[[Archive], T]) -> T:
         """Read by ranges, or from a whole download where the server cannot serve them."""
         try:
             if not (path := self._client.on_disk(file)):
                 try:
-                    archive = self._remote.get(file) or Archive(RemoteBytes(self._client, file))
-                    if is_native(file):
-                        self._remote[file] = archive
-                    return use(archive)
+                    return use((self._remote if is_native(file) else self._open)(file))
                 except NoRangesError:
                     path = self._client.download(file).path
             return use(Archive(LocalBytes(path)))

@@ -11,15 +11,17 @@ import itertools
 import json
 import lzma
 import struct
+from array import array
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
-from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from archpin.frameworks.torch.packages import TorchRules
 from archpin.plugins.packages import Release
 from archpin.tables import FOLDER
 from archpin.target.python import Python
+from archpin.tasks import Once
 
 PATH = FOLDER / "torch-exports.xz"
 _FORMAT = 1
@@ -30,8 +32,8 @@ _CXX11_FROM = (2, 7)
 class _Digest(NamedTuple):
     releases: list[str]
     masks: list[int]
-    hashes: list[int]
-    positions: tuple[int, ...]
+    hashes: Sequence[int]
+    positions: Sequence[int]
 
 
 class _Exports(Container[int]):
@@ -48,28 +50,27 @@ def shipped(release: Release, python: Python) -> Container[int] | None:
     """Other CUDA variants of a release are taken to export the same, if they have the same C++ ABI."""
     abi, version = TorchRules().properties(release).cxx11_abi, release.version
     is_like_pypis = release.build in ("", "cpu") or abi == (version.release >= _CXX11_FROM)
-    if not (is_like_pypis and python.platform.endswith("x86_64") and version.public in _digest().releases):
+    if not (is_like_pypis and python.platform.endswith("x86_64") and version.public in _read(PATH).releases):
         return None
-    return _Exports(_digest(), version.public)
+    return _Exports(_read(PATH), version.public)
 
 
 def releases_with(symbols: Sequence[int]) -> str:
-    known = _digest().releases
-    having = [each for each in known if all(symbol in _Exports(_digest(), each) for symbol in symbols)]
+    known = _read(PATH).releases
+    having = [each for each in known if all(symbol in _Exports(_read(PATH), each) for symbol in symbols)]
     if not having:
         return "one particular build of torch"
     end = " and later" if having[-1] == known[-1] else f" to {having[-1]}" if having[1:] else ""
     return f"torch {having[0]}{end}"
 
 
-@cache
-def _digest() -> _Digest:
-    line, _, data = lzma.decompress(PATH.read_bytes()).partition(b"\n")
+@Once
+def _read(path: Path) -> _Digest:
+    line, _, data = lzma.decompress(path.read_bytes()).partition(b"\n")
     header, count = json.loads(line), len(data) // 6
-    hashes = list(itertools.accumulate(struct.unpack_from(f"<{count}I", data)))
-    return _Digest(
-        header["releases"], header["masks"], hashes, struct.unpack_from(f"<{count}H", data, 4 * count)
-    )
+    hashes = array("I", itertools.accumulate(struct.unpack_from(f"<{count}I", data)))
+    positions = array("H", struct.unpack_from(f"<{count}H", data, 4 * count))
+    return _Digest(header["releases"], header["masks"], hashes, positions)
 
 
 def render(exports: Mapping[str, Iterable[int]]) -> bytes:

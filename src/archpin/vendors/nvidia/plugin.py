@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -111,10 +112,15 @@ class Nvidia(Vendor):
 
         return scan.survey(contents, hinted=hinted)
 
+    def glance(self, contents: Contents, *, hinted: bool) -> Survey:
+        from archpin.vendors.nvidia import scan
+
+        return scan.survey(contents, hinted=hinted, reach=scan.GLANCE_BYTES)
+
     def sample(self, library: str, chunks: Iterable[tuple[int, bytes]], *, whole: bool) -> Iterable[Sample]:
         from archpin.vendors.nvidia import scan
 
-        return scan.sample(library, chunks, whole=whole)[:1]
+        return scan.sample(library, chunks, math.inf if whole else scan.SAMPLE_BYTES)[:1]
 
     def conclude(self, survey: Survey) -> Facts:
         from archpin.vendors.nvidia import baseline

@@ -8,12 +8,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
 from archpin import limits, registry
 from archpin.model.facts import Sample, Survey
 from archpin.model.linkage import is_bundled
 from archpin.model.numbers import Number, dotted
-from archpin.tasks import concurrently
+from archpin.tasks import Once, concurrently
 from archpin.vendors import scanning
 from archpin.vendors.nvidia.baseline import serves_several_generations
 from archpin.vendors.nvidia.code import Target, parse_targets, spell
@@ -40,11 +41,15 @@ _FIRST_LOOK_BYTES = 4 * limits.MIB
 _MAIN_LIBRARY_BYTES = 32 * limits.MIB
 _LINK_TABLE_BYTES = 8 * limits.MIB
 #: How far a sample goes past the first fatbin. cuSPARSE opens with 9 MB of kernels for sm_70 and up.
-_SAMPLE_BYTES = 16 * limits.MIB
+SAMPLE_BYTES = 16 * limits.MIB
+GLANCE_BYTES = limits.MIB // 2
 
 
-def survey(contents: Contents, *, hinted: bool) -> Survey:
-    """Survey a wheel. Unless its metadata `hinted` at GPUs, a cheap look decides whether to go on."""
+def survey(contents: Contents, *, hinted: bool, reach: int = SAMPLE_BYTES) -> Survey:
+    """Survey a wheel. Unless its metadata `hinted` at GPUs, a cheap look decides whether to go on.
+
+    `reach` is how far to read past each library's first fatbin.
+    """
     libraries = scanning.libraries_in(contents)
     if not (hinted or scanning.shows_signs(contents, libraries, _CUDA_NAME, _CUDA_SIGNS)):
         return Survey()
@@ -61,35 +66,48 @@ def survey(contents: Contents, *, hinted: bool) -> Survey:
         return said._replace(
             samples=tuple(sample(each.name, contents.stream(each, _FIRST_LOOK_BYTES))[0] for each in bundled)
         )
-    found = _sample_all(contents, libraries[: scanning.MOST_LIBRARIES])
+    found = _sample_all(contents, libraries[: scanning.MOST_LIBRARIES], reach)
     if found.unsettled and (built := _BUILT_FOR.search(info)):
         targets = re.findall(r"(?:sm|compute)_\d+[af]?", built[1].decode())
         return Survey(stated=f"{int(built[2])}.{int(built[3])}", declared=" ".join(targets))
     return found._replace(stated=said.stated)
 
 
-def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
+def _sample_all(contents: Contents, libraries: list[Member], reach: int) -> Survey:
     """Look into every library, and far into the largest. Then read on in those that may matter more."""
-    left = limits.SURVEY_BYTES
-    samples: dict[Member, Sample] = {}
-    unfinished = []
     begun: dict[Member, set[Target]] = {member: set() for member in libraries}
 
-    def look(member: Member) -> tuple[Sample, int, bool]:
-        """A large library that nvcc had no part in, such as a compiler, gets only the first look."""
-        is_plain = member.size > 2 * _FIRST_LOOK_BYTES and _lacks_section(contents, member)
-        budget = _MAIN_LIBRARY_BYTES if member is libraries[0] and not is_plain else _FIRST_LOOK_BYTES
-        budget = min(budget, limits.SURVEY_BYTES)
-        found, spent = sample(member.name, contents.stream(member, budget), begun=begun[member])
-        return found, spent, not (found.counts or is_plain) and spent >= budget and budget < member.size
+    has_section: Once[Member, bool | None] = Once(partial(_has_section, contents))
+
+    def budget(member: Member) -> int:
+        """Past the first look. A library that nvcc had no part in, such as a compiler, gets no more."""
+        if member is not libraries[0] or has_section(member) is False:
+            return _FIRST_LOOK_BYTES
+        decides = has_section(member) and all(member.size > 2 * each.size for each in libraries[1:])
+        return limits.SURVEY_BYTES if decides and reach < SAMPLE_BYTES else _MAIN_LIBRARY_BYTES
+
+    def chunks(member: Member) -> Iterator[tuple[int, bytes]]:
+        """Most glances end before the table of sections is worth a read."""
+        most = limits.SURVEY_BYTES if member is libraries[0] else min(_FIRST_LOOK_BYTES, limits.SURVEY_BYTES)
+        for spent, chunk in contents.stream(member, most):
+            yield spent, chunk
+            if _FIRST_LOOK_BYTES <= spent < member.size and spent >= budget(member):
+                return
+
+    def look(member: Member) -> tuple[Sample, int]:
+        return sample(member.name, chunks(member), reach, begun[member])
 
     # Each look is a chain of small requests, so they are made side by side.
-    looks = concurrently(look, libraries, scanning.LOOKS_AT_ONCE)
-    for member, (found, spent, has_more) in zip(libraries, looks, strict=True):
-        left -= spent
-        if found.counts or found.links:
-            samples[member] = found
-        unfinished += [member] * has_more
+    looks = dict(zip(libraries, concurrently(look, libraries, scanning.LOOKS_AT_ONCE), strict=True))
+    samples = {member: found for member, (found, _) in looks.items() if found.counts or found.links}
+    unfinished = [
+        member
+        for member, (found, spent) in looks.items()
+        if not found.counts
+        and min(_FIRST_LOOK_BYTES, limits.SURVEY_BYTES) <= spent < member.size
+        and has_section(member) is not False
+    ]
+    left = limits.SURVEY_BYTES - sum(spent for _, spent in looks.values())
 
     def matters(member: Member) -> bool:
         if begun[member] and cuda_in(member.name.rpartition("/")[2]):
@@ -98,22 +116,32 @@ def _sample_all(contents: Contents, libraries: list[Member]) -> Survey:
 
     # With no device code yet, the smallest is the quickest way to some.
     for member in unfinished[:: 1 if any(each.counts for each in samples.values()) else -1]:
-        if left > 0 and matters(member) and (samples or _CUDA_NAME.search(member.name)):
-            found, spent = sample(member.name, contents.stream(member, left))
+        is_likely = samples or has_section(member) or _CUDA_NAME.search(member.name)
+        if left > 0 and matters(member) and is_likely:
+            found, spent = sample(member.name, contents.stream(member, left), reach)
             if found.counts:
                 samples[member] = found
             if found.counts or spent < left:
                 unfinished.remove(member)
             left -= spent
-    unsettled = any(map(matters, unfinished))
-    return Survey(tuple(samples[member] for member in libraries if member in samples), unsettled=unsettled)
+    return Survey(
+        tuple(samples[member] for member in libraries if member in samples),
+        unsettled=any(map(matters, unfinished)),
+        brief=reach < SAMPLE_BYTES and any(each.counts and at.size > reach for at, each in samples.items()),
+    )
 
 
-def _lacks_section(contents: Contents, library: Member) -> bool:
-    """NVIDIA's own libraries may keep their kernels among their data, as cuFFT does."""
-    is_own = _OWN_LIBRARY.match(library.name.rpartition("/")[2])
-    names = b"" if is_own else scanning.section_names(contents, library)
-    return bool(names) and b"nv_" not in names
+def _has_section(contents: Contents, library: Member) -> bool | None:
+    """Whether a large library has one for device code. None if that is unknown.
+
+    NVIDIA's own are taken to: they may keep their kernels among their data, as cuFFT does.
+    """
+    if library.size <= 2 * _FIRST_LOOK_BYTES:
+        return None
+    if _OWN_LIBRARY.match(library.name.rpartition("/")[2]):
+        return True
+    names = scanning.section_names(contents, library)
+    return b"nv_" in names if names else None
 
 
 def _starts_alike(begun: set[Target], samples: Iterable[Sample]) -> bool:
@@ -132,14 +160,19 @@ def _may_decide(member: Member, samples: Mapping[Member, Sample]) -> bool:
     return all(member.size > 2 * each.size for each in deciding)
 
 
+def _major_in(library: str, chunk: bytes, pattern: re.Pattern[bytes]) -> int:
+    """Looking for the ending first is ten times quicker."""
+    match = (b".so.1" if ".so" in library else b"64_1") in chunk and pattern.search(chunk)
+    return int(match[1]) if match else 0
+
+
 def sample(
     library: str,
     stream: Iterable[tuple[int, bytes]],
-    *,
-    whole: bool = False,
+    reach: float = SAMPLE_BYTES,
     begun: set[Target] | None = None,
 ) -> tuple[Sample, int]:
-    """Count the fatbins at the start of a library, or in the `whole` of it. Also gives the bytes spent."""
+    """Count the fatbins of a library, as far as `reach` past the first. Also gives the bytes spent."""
     counts: Counter[str] = Counter()
     names: set[str] = set()
     isa: Number = ()
@@ -149,8 +182,7 @@ def sample(
         nonlocal spent, links
         seen = 0
         for spent, chunk in stream:
-            if not links and (match := (_LINKED if seen < _LINK_TABLE_BYTES else _OPENED).search(chunk)):
-                links = int(match[1])
+            links = links or _major_in(library, chunk, _LINKED if seen < _LINK_TABLE_BYTES else _OPENED)
             seen += len(chunk)
             if not counts:  # Names come before the device code.
                 names.update(filter(_OWN_LIBRARY.match, library_names(chunk)))
@@ -161,6 +193,5 @@ def sample(
     for fatbin in fatbins(chunks(), begun):
         counts[spell(fatbin.targets)] += 1
         isa, zstd = max(isa, fatbin.isa or ()), zstd or fatbin.zstd
-        if not whole:
-            stop_at = min(stop_at, spent + _SAMPLE_BYTES)
+        stop_at = min(stop_at, spent + reach)
     return Sample(library, dict(counts), dotted(isa), zstd, links, tuple(sorted(names))), spent
