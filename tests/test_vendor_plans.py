@@ -177,6 +177,13 @@ def test_split_wheels_from_an_index_that_the_user_names(rocm, amds_index, instal
     assert "amd-torch-device-gfx1100" in archpin(f"check --static --gpu 7900XTX --python {env}").out
 
 
+def test_pin_names_each_device_extra_once(archpin, amds_index):
+    path = Path("requirements.txt")
+    path.write_text(f"--extra-index-url {amds_index.simple}\ntorch[device-gfx1100]\n")
+    assert archpin("pin requirements.txt --gpu 6700XT,7900XTX").code == 0
+    assert "\ntorch[device-gfx1100,device-gfx1031]==2.12.0+rocm7.14.0 " in path.read_text()
+
+
 @pytest.mark.parametrize(
     "files",
     [

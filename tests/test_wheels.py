@@ -15,6 +15,7 @@ from archpin.vendors.nvidia.code import parse_targets
 from archpin.vendors.nvidia.fatbin import MAGIC, fatbins
 from archpin.wheels import catalog
 from archpin.wheels.archive import Archive, BadArchiveError, read_small
+from tests.support.compiled import shared
 from tests.support.wheels import InMemory, fatbin, library, torch_wheel, wheel
 
 spelled = st.lists(st.sampled_from(["sm_50", "sm_90a", "sm_100f", "sm_120", "compute_80"]), min_size=1).map(
@@ -97,6 +98,63 @@ def test_inspects_a_local_wheel_a_url_and_a_library(archpin, index):
     text = archpin("inspect kernels.dll --gpu P100").out
     assert "Runs on     Turing (sm_75), Blackwell (sm_120 sm_121)" in text
     assert "no code for Tesla P100 (sm_60)" in text
+
+
+def kernels(*parts, folder="late", **settings):
+    """A wheel whose library has these fatbins, each after so many MiB of other bytes."""
+    bulk = random.Random(0).randbytes
+    code = b"".join(bulk(gap * limits.MIB) + library(targets, **settings) for gap, targets in parts)
+    return wheel("late-cuda", "1.0", files={f"{folder}/k.so": code})
+
+
+@pytest.mark.parametrize(
+    ("gpu", "reason", "pieces"), [("A100", "sm_80", range(9)), ("P100", "sm_60", range(9, 99))]
+)
+def test_only_a_long_sample_rules_a_gpu_out(resolve, index, gpu, reason, pieces):
+    """As in cuSPARSE, the first kernels are for newer GPUs than the rest."""
+    index.add(kernels((0, "70 80 90"), (7, "50 60 70 80 90"), links=12))
+    assert resolve(f"late-cuda --gpu {gpu}").json["packages"][0]["reason"] == f"{reason} kernels"
+    assert len(index.requests("late_cuda")) in pieces
+
+
+def test_nvidias_own_wheels_get_no_glance(resolve, index):
+    index.add(kernels((0, "70 80 compute_80"), (3, "75 80 90 compute_90"), folder="nvidia"))
+    assert "it starts at sm_75" in resolve("late-cuda --gpu V100").err
+
+
+def test_a_glance_that_shows_no_cuda_version_is_not_enough(resolve, index):
+    index.add(kernels((0, "80 90"), (4, "80 90 compute_90"), isa=(9, 0)))
+    assert "CUDA 13 needs driver 580" in resolve("late-cuda --gpu A100 --driver 535").err
+
+
+@pytest.mark.thorough
+def test_device_code_that_the_sections_promise_is_read_however_deep(resolve, index, tmp_path):
+    (blob := tmp_path / "blob").write_bytes(random.Random(0).randbytes(40 * limits.MIB))
+    (code := tmp_path / "code").write_bytes(library("75 80"))
+    assembly = rf".section .rodata\n.incbin \"{blob}\"\n.section .nv_fatbin,\"a\"\n.incbin \"{code}\"\n.text"
+    index.add(wheel("deep-cuda", "1.0", files={"deep/k.so": shared(code=f'asm("{assembly}");')}))
+    assert resolve("deep-cuda --gpu T4").json["packages"][0]["reason"] == "sm_75 kernels"
+    assert "it starts at sm_75" in resolve("deep-cuda --gpu P100").err
+
+
+def test_an_optional_package_is_judged_when_it_is_asked_for_alone(among):
+    mla = wheel("tokenspeed-mla", "1", files={"mla/k.so": library("100 120")})
+    assert (
+        "no code for H100"
+        in among([mla, wheel("sglang", "1", ["tokenspeed-mla"])], "tokenspeed-mla --gpu H100").err
+    )
+    for request in ("sglang", "sglang tokenspeed-mla"):
+        assert among([], f"{request} --gpu H100").versions == {"sglang": "1", "tokenspeed-mla": "1"}
+
+
+def test_a_release_for_other_pythons_names_them(among):
+    old = [wheel("paper", "1", tag=f"cp3{minor}-none-any") for minor in (8, 9)]
+    ran = among(old, "paper --gpu T4 --python-version 3.12")
+    assert "there are some for Python 3.8, 3.9\nWhat would work:\n  Python 3.9\n" in ran.err
+
+
+def test_the_catalog_leaves_out_wheels_that_are_never_read(archpin, tmp_path):
+    assert "has 0 wheels" in archpin(f"catalog build jaxlib -o {tmp_path}/catalog").out
 
 
 def test_what_the_budget_does_not_settle_is_unknown(resolve, index, monkeypatch):

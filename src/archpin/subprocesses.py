@@ -129,36 +129,7 @@ class Subprocesses:
         self.uv([*arguments, *where], f"to read {folder / 'uv.lock'}", builds=False)
         return target
 
-    def checkout(self, url: str) -> tuple[Path, str]:
-        """Fetch the revision after the last @ of a git URL, with no history. Gives its folder and commit."""
-        origin, slash, path = re.split(r"(?<![:/])(/)|(?<=://)(?=/)", url, maxsplit=1)
-        path, _, revision = path.partition("@")
-        folder = self.scratch_file("checkout", "").with_name("tree")
-        self._git(self.client.cache.scratch, "init", "--quiet", str(folder))
-        self._git(folder, "remote", "add", "origin", "--", f"{origin}{slash or ''}{path}")
-        try:
-            self._git(folder, "fetch", "--quiet", "--depth=1", "origin", "--", revision or "HEAD")
-            revision = "FETCH_HEAD"
-        except InstallError:  # A short commit, or a server that gives only whole histories.
-            self._git(
-                folder,
-                "fetch",
-                "--quiet",
-                "--tags",
-                "origin",
-                "+HEAD:refs/heads/HEAD-of-origin",
-                "+refs/heads/*:refs/heads/*",
-                "--update-head-ok",
-            )
-        self._git(
-            folder, "checkout", "--quiet", "--force", "--detach", revision.lstrip("-") or "HEAD-of-origin"
-        )
-        return folder, (folder / ".git/HEAD").read_text().strip()
-
-    def complete_checkout(self, folder: Path) -> None:
-        self._git(folder, "submodule", "update", "--quiet", "--init", "--recursive")
-
-    def _git(self, folder: Path, *arguments: str) -> None:
+    def git(self, folder: Path, *arguments: str) -> None:
         if not shutil.which("git"):
             raise InstallError("A requirement is in a git repository, and git is not installed.")
         self._run(

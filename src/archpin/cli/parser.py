@@ -82,7 +82,7 @@ def _requests(parser: Parser) -> None:
         "--requirement",
         dest="requirement_files",
         metavar="FILE",
-        help="requirements.txt, pyproject.toml or, to install, pylock.toml",
+        help="requirements.txt, pyproject.toml, a script, pylock.toml, uv.lock or poetry.lock",
     )
     _many(
         group,
@@ -289,7 +289,7 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     _requests(lock)
     _targets(lock)
 
-    pin = command("pin", "rewrite the GPU lines of requirements.txt or pyproject.toml", "FILE... ")
+    pin = command("pin", "rewrite the GPU lines of a requirements file, project or script", "FILE... ")
     pin.add_argument("files", nargs="*", metavar="FILE")
     _switch(pin, "--check", help="write nothing, and exit 1 if a file would change")
     _switch(pin, "--diff", help="write nothing, and show the changes")

@@ -12,15 +12,16 @@ from archpin.errors import FetchError
 from archpin.events import Event
 from archpin.files import write_all
 from archpin.index.client import Client
-from archpin.index.finder import Finder, variant_of
+from archpin.index.finder import Finder
 from archpin.index.pages import File
-from archpin.model.builds import parse_label
-from archpin.planning.judging import has_checked_stack
+from archpin.model.hardware import example_device
+from archpin.planning.judging import has_checked_stack, release_of
 from archpin.planning.loading import has_linkage
 from archpin.planning.model import Package
 from archpin.planning.stated import framework_need
 from archpin.plugins import rules
-from archpin.plugins.packages import Release
+from archpin.plugins.interfaces import Vendor
+from archpin.plugins.packages import Context, Release, rules_for
 from archpin.tables import table
 from archpin.target.python import Python, platform_named
 from archpin.tasks import concurrently
@@ -85,8 +86,7 @@ def build(
 
 def _observations(project: str, file: File, reader: WheelReader) -> Iterator[Observation[Any]]:
     """All that a plan may ask about a wheel."""
-    by_label = registry.vendor_for(parse_label(variant_of(file) or "").runtime)
-    vendor, metadata = by_label or rules.vendor_named_in(project) or registry.vendor(), reader.metadata(file)
+    vendor, metadata = _vendor_of(release_of(project, file)), reader.metadata(file)
     yield reader.survey_of(file, vendor)
     if "linux" in file.tags:
         package = Package(
@@ -104,13 +104,19 @@ def _recent(files: list[File], wheels: str, releases: int) -> list[File]:
     return [file for file in files if file.version in newest]
 
 
+def _vendor_of(release: Release) -> Vendor:
+    by_label = registry.vendor_for(release.properties.runtime)
+    return by_label or rules.vendor_named_in(release.name) or registry.vendor()
+
+
+def _is_ever_read(release: Release) -> bool:
+    vendor = _vendor_of(release)
+    return rules_for(release.name).reads(release, Context((example_device(vendor, min(vendor.common_gpus)),)))
+
+
 def _wheels(finder: Finder, project: str, wanted: Callable[[str], bool]) -> list[File]:
-    # Where GPU builds are listed only on request, the ordinary files have no device code.
-    apart = finder.lists_builds_apart(project)
-    files = [
-        file for file in finder.files(project, wanted, build_named=True) if file.from_framework or not apart
-    ]
+    files = finder.files(project, wanted, build_named=True)
     if project in finder.outages:
         raise finder.outages[project]
     releases = (file for file in files if file.is_wheel and not file.version.is_prerelease)
-    return [file for file in releases if file.sha256 and variant_of(file) != "cpu"]
+    return [file for file in releases if file.sha256 and _is_ever_read(release_of(project, file))]

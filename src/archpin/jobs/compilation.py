@@ -28,12 +28,13 @@ from archpin.planning.attempts import context_for
 from archpin.planning.candidates import allows
 from archpin.planning.loading import Loading
 from archpin.planning.model import Package, Plan
-from archpin.planning.reader import dependency
 from archpin.planning.sources import Sources
+from archpin.planning.stated import dependency
 from archpin.plugins import rules
 from archpin.plugins.interfaces import Toolchain
 from archpin.tables import table
 from archpin.target.installed import Installed
+from archpin.wheels import git
 from archpin.wheels.backends import Backend, BuildFailedError, first_error, unpack
 from archpin.wheels.recipes import name_in
 
@@ -197,7 +198,7 @@ class Compilation:
         path = reader.fetched(package.link).path
         assert path
         if package.link.is_vcs:
-            self._sources.subprocesses.complete_checkout(path)
+            git.add_submodules(path, self._sources.subprocesses)
         return (path if path.is_dir() else unpack(path, folder)) / (
             package.link.fragment("subdirectory") or ""
         )

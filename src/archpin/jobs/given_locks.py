@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -20,14 +20,13 @@ from archpin.model.hardware import devices
 from archpin.outputs import record
 from archpin.outputs.locks import is_pylock
 from archpin.outputs.pylock import Lock
-from archpin.planning.model import Leeway, Request
+from archpin.planning.model import Request
 from archpin.planning.planner import plan_for
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.requirements.model import Inputs
 from archpin.requirements.pyproject import Project, Selection, well_formed
 from archpin.settings.workspace import PROJECT
-from archpin.target.machines import NO_GPU
 from archpin.toml import dig
 
 T = TypeVar("T")
@@ -36,14 +35,10 @@ T = TypeVar("T")
 OF_PROJECTS = {"uv.lock": "uv lock", "poetry.lock": "poetry lock"}
 
 
-def is_project_lock(path: str | Path) -> bool:
-    return Path(path).name in OF_PROJECTS
-
-
 def named_in(session: Session) -> list[Path]:
     options = session.options
     given = [*options.requirements, *options.requirement_files]
-    locks = [Path(each) for each in given if is_pylock(each) or is_project_lock(each)]
+    locks = [Path(each) for each in given if is_pylock(each) or Path(each).name in OF_PROJECTS]
     if locks and (len(locks) < len(given) or options.editables):
         raise UsageError("A lock is complete, so it cannot be combined with other requirements.")
     return locks
@@ -51,25 +46,27 @@ def named_in(session: Session) -> list[Path]:
 
 def first_that_runs(session: Session, paths: list[Path], use: Callable[[Request, Sources], T]) -> T:
     """Those that were made for these GPUs are tried first."""
-    records = {
-        path: record.parse(Lock(path).record, str(path)) if is_pylock(path) else None for path in paths
-    }
+    opened = {path: Lock(path) for path in paths if is_pylock(path)}
+    records = {path: record.parse(lock.record, str(path)) for path, lock in opened.items()}
     if len(paths) == 1:  # In a Docker build there is no GPU, and the lock says what it is for.
-        session.targets.recorded = records[paths[0]]
+        session.targets.recorded = records.get(paths[0])
         session.targets.prefer_own_system()
     own = {device.gpu.architecture for device in devices(session.targets.machines)}
 
     def made_for_others(path: Path) -> bool:
-        recorded = records[path]
+        recorded = records.get(path)
         return not (recorded and own <= {device.gpu.architecture for device in devices(recorded.machines)})
 
     failures = []
     for path in sorted(paths, key=made_for_others):
+        request = None
         try:
-            result = use(*request_from(session, path))
+            request, sources = request_from(session, path, opened.get(path))
+            result = use(request, sources)
         except NothingFitsError as error:
-            hints = [*error.hints, *(_how_to_change(path, session) if "This lock" in error.message else ())]
-            failures.append(NothingFitsError(error.message.replace("This lock", str(path)), hints))
+            # With no request, the lock is for another system, and the error says what to do.
+            hints = [*error.hints, *(_how_to_change(path, session) if request else ())]
+            failures.append(NothingFitsError(error.message, hints))
             continue
         if len(paths) > 1:
             session.note(f"Using {path}.")
@@ -87,15 +84,19 @@ def _how_to_change(path: Path, session: Session) -> Iterator[str]:
         yield "To change it, lock again for this machine, or for all with several --gpu or --machine options."
 
 
-def request_from(session: Session, path: Path) -> tuple[Request, Sources]:
-    inputs, files = _contents(session, path, selection_in(session.options))
+def request_from(session: Session, path: Path, opened: Lock | None = None) -> tuple[Request, Sources]:
+    """`opened` is the lock at `path`, if that has been read already."""
+    inputs, files = _contents(session, path, selection_in(session.options), opened)
     inputs.requirements.sort(key=lambda each: not rules.is_framework(each.name))  # To be blamed first.
     sources = session.connect(Inputs(options=inputs.options))
     request = request_for(session, inputs, sources)
-    return replace(request, locked=files, no_deps=True, upgrade=frozenset(), require_hashes=False), sources
+    request = replace(request, locked=files, lock_name=str(path), no_deps=True)
+    return replace(request, upgrade=frozenset(), require_hashes=False), sources
 
 
-def _contents(session: Session, path: Path, selection: Selection) -> tuple[Inputs, dict[str, File]]:
+def _contents(
+    session: Session, path: Path, selection: Selection, opened: Lock | None = None
+) -> tuple[Inputs, dict[str, File]]:
     """The requirements for the target, and the one file that each may come from."""
     python = session.targets.python
     if not path.is_file():
@@ -105,7 +106,7 @@ def _contents(session: Session, path: Path, selection: Selection) -> tuple[Input
     if path.name == "uv.lock":
         requirements, files = _exported(session, path, selection).select(python, (), ())
     else:
-        requirements, files = Lock(path).select(python, selection.extras, selection.groups)
+        requirements, files = (opened or Lock(path)).select(python, selection.extras, selection.groups)
     return Inputs(requirements), files
 
 
@@ -156,8 +157,7 @@ def _from_poetry(session: Session, path: Path, selection: Selection) -> tuple[In
         inputs = poetry_lock.inputs_for(lock, entries, path, python)
     sources = session.connect(inputs, as_written=True)
     request = request_for(session, inputs, sources)
-    plain: dict[str, Any] = {"plain": True, "verbatim": True, "no_deps": True, "require_hashes": False}
-    plan = plan_for(replace(request, machines=(NO_GPU,), leeway=Leeway(), **plain), sources)
+    plan = plan_for(replace(request.as_plain(), no_deps=True, require_hashes=False), sources)
     return inputs, {each.name: each.file for each in plan.packages if each.file and not each.link}
 
 

@@ -13,13 +13,12 @@ from archpin.jobs.reading import complete, request_for
 from archpin.jobs.session import Session
 from archpin.planning.attempts import NoPlanError, solve
 from archpin.planning.explain import obstacles
-from archpin.planning.model import Leeway, Package, Plan
+from archpin.planning.model import Package, Plan
 from archpin.plugins import rules
 from archpin.requirements import selections
 from archpin.requirements.model import Inputs
 from archpin.requirements.pins import Kept, Pin, PinSet
 from archpin.requirements.pyproject import Selection
-from archpin.target.machines import NO_GPU
 from archpin.target.python import Python, platform_named
 
 #: A file's contents, in whatever form its editor gives them.
@@ -97,14 +96,7 @@ class PinCheck(Generic[Contents]):
         session = self._session
         inputs = complete(session, self._read(contents, case), case.python)
         sources = session.connect(inputs, as_written=True)
-        request = replace(
-            request_for(session, inputs, sources, case.python),
-            machines=(NO_GPU,),
-            plain=True,
-            verbatim=True,
-            leeway=Leeway(),
-            cpu_backend=False,
-        )
+        request = request_for(session, inputs, sources, case.python).as_plain()
         try:
             return solve(request, sources).by_name
         except NoPlanError as failed:

@@ -150,9 +150,13 @@ class Targets:
         return next(own, None if self.python.system == "darwin" else self.recorded)
 
     @cached_property
+    def _detections(self) -> list[Detection | DriverError]:
+        return machines.detect_each()
+
+    @cached_property
     def detection(self) -> Detection | DriverError:
         """Of this machine's vendors, the one whose GPU was named, or else the best."""
-        found = machines.detect_each()
+        found = self._detections
         named = {each.driver.maker for each in self._named(*self._options.gpu) if each.gpus}
         own = (each for each in found if isinstance(each, Detection) and each.machine.gpus)
         return next((each for each in own if each.machine.driver.maker in named), machines.choose(found))

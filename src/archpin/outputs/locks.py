@@ -120,7 +120,7 @@ def hashes_in(requirements: Iterable[Wanted]) -> dict[tuple[str, Version], Hashe
     for wanted in (each for each in requirements if each.hashes):
         for version in filter(None, (parse_version(each.version) for each in chosen_version(wanted))):
             earlier = found.get((wanted.name, version))
-            found[wanted.name, version] = Hashes([*(earlier[0] if earlier else ()), *wanted.hashes])
+            found[wanted.name, version] = Hashes([*(earlier.sha256 if earlier else ()), *wanted.hashes])
     return found
 
 

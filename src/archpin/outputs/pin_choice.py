@@ -72,12 +72,12 @@ def _pin(
         rules_for(name).extras(package.release, metadata, plan.request.devices) if metadata else None
     ) or []
     # pip before 23.3 takes an extra only as its metadata spells it.
-    extra = ",".join(each for each in metadata.extras if each.replace("_", "-") in chosen) if metadata else ""
+    extras = tuple(each for each in metadata.extras if each.replace("_", "-") in chosen) if metadata else ()
     pin = Pin(
         name,
         package.version,
         sha256,
-        extra,
+        extras,
         platform_only=rules.is_brought_along(name)
         or (rules_for(name).planned_through(name) != name and bool(package.majors)),
     )

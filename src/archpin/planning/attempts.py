@@ -83,6 +83,7 @@ def context_for(
         request.plain,
         frozenset(each.framework for each in indexes if each.url),
         request.leeway.accepted,
+        rules.asked_for_alone({wanted.name for wanted in request.requirements}),
     )
 
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from archpin import registry
 from archpin.model.hardware import vendor_of
 from archpin.planning.model import Package, Plan
-from archpin.planning.reader import PackageReader, dependency
+from archpin.planning.reader import PackageReader
+from archpin.planning.stated import dependency
 from archpin.plugins.packages import Context
 from archpin.resolver.model import Need
 from archpin.target.python import Python

@@ -55,7 +55,11 @@ def _abandoned(choice: Choice[Package], conflict: Conflict, refusals: Mapping[st
     release, root = choice.candidate.release, conflict
     while root.tried:
         root = root.tried[0][1]
-    lacking = f"which cannot be had{f' ({refusals[root.name]})' if root.name in refusals else ''}"
+    lacking = "which cannot be had"
+    if root.name in refusals:
+        lacking += f" ({refusals[root.name]})"
+    elif all(need.limits_only_version for need, _ in root.demands):
+        lacking += " (your indexes have no such file for this Python and system)"
     if itself := _rules_itself_out(conflict):
         return Rejection(release, "other" if itself.by == choice else "conflict", itself.need.why)
     own = [each for each in conflict.demands if each.by == choice]

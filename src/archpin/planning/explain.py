@@ -10,19 +10,21 @@ from archpin import limits, registry
 from archpin.errors import ArchpinError, NothingFitsError
 from archpin.events import Event
 from archpin.index import urls
+from archpin.index.pages import File
 from archpin.index.settings import pypi
 from archpin.planning import rejections
 from archpin.planning.attempts import NoPlanError, context_for, solve
 from archpin.planning.conflicts import demands_of, is_contradiction
 from archpin.planning.filters import Exclusion, exclusion
 from archpin.planning.model import Request
-from archpin.planning.remedies import remedies
+from archpin.planning.remedies import remedies, smallest_change
 from archpin.planning.repository import RUNTIME
 from archpin.planning.sources import Sources
 from archpin.plugins.packages import rules_for
 from archpin.requirements.model import Wanted
 from archpin.resolver.blame import smallest
 from archpin.resolver.model import Demand
+from archpin.target.python import Python
 
 _MOST_LINES = 6
 _EXCLUDED = {
@@ -40,11 +42,8 @@ def explain(failed: NoPlanError, request: Request, sources: Sources) -> NothingF
     sources.client.progress(Event("detail", "Nothing fits. Looking for what would work"))
     request = replace(request, stop_at_bytes=(most := sources.client.received + limits.REMEDY_BYTES))
     blockers, narrowed = _blockers(failed, request, sources)
-    subject = "This lock cannot run" if request.locked else f"Nothing fits {_few(blockers, ', ')}"
-    where = f" on {_few(request.machines, '; ')}," if request.devices else " on"
-    lines = [f"  {line}" for line in obstacles(narrowed, request, sources)]
-    if working := list(remedies(failed, request, sources)):
-        lines += ["What would work:", *(f"  {line}" for line in working)]
+    working = list(remedies(failed, request, sources))
+    lines = _sections(obstacles(narrowed, request, sources), working)
     if sources.client.received > most and not working:
         lines.append("The search for what would work was cut short. It goes further if you run this again.")
     refused = {each.release.name for each in failed.rejections if each.kind == "gpu"}
@@ -52,7 +51,24 @@ def explain(failed: NoPlanError, request: Request, sources: Sources) -> NothingF
     lines += [
         line for each in registry.frameworks() if not request.locked for line in each.leads(refused, context)
     ]
-    return NothingFitsError(f"{subject}{where} {request.python}.", lines)
+    return NothingFitsError(_headline(request, blockers), lines)
+
+
+def explain_lock(obstacle: str, request: Request, sources: Sources) -> NothingFitsError:
+    """For a lock that cannot run, though each of its packages can."""
+    working = [*smallest_change(request, sources), "--gpu none, to run on the CPU"]
+    return NothingFitsError(_headline(request, ()), _sections([obstacle], working))
+
+
+def _headline(request: Request, blockers: Sequence[Wanted]) -> str:
+    subject = f"{request.lock_name} cannot run" if request.locked else f"Nothing fits {_few(blockers, ', ')}"
+    machines = f" {_few(request.machines, '; ')}," if request.devices else ""
+    return f"{subject} on{machines} {request.python}."
+
+
+def _sections(found: list[str], working: list[str]) -> list[str]:
+    heading = ["What would work:"] if working else []
+    return [*(f"  {line}" for line in found), *heading, *(f"  {line}" for line in working)]
 
 
 def _blockers(failed: NoPlanError, request: Request, sources: Sources) -> tuple[list[Wanted], NoPlanError]:
@@ -133,5 +149,16 @@ def _supply(name: str, causes: Sequence[Demand], request: Request, sources: Sour
             return
         if None not in why:
             last = next((each for each in reversed(Exclusion) if each in why), Exclusion.PYTHON)
-            yield _EXCLUDED[last].format(asked=f"{name}{need.specifier}", python=python)
+            line = _EXCLUDED[last].format(asked=f"{name}{need.specifier}", python=python)
+            others = _pythons_for(matching, python) if last is Exclusion.PYTHON else []
+            yield f"{line}; there are some for Python {', '.join(others)}" if others else line
             return
+
+
+def _pythons_for(files: Sequence[File], python: Python) -> list[str]:
+    """The series that one of these wheels fits, on the same platform."""
+    return [
+        other.series
+        for other in python.other_series()
+        if any(file.tags and other.fits(file.tags) and other.accepts(file.requires_python) for file in files)
+    ]

@@ -12,9 +12,8 @@ from packaging.utils import canonicalize_name
 from archpin.planning.candidates import allows
 from archpin.planning.loading import Loading
 from archpin.planning.model import Package, Plan
-from archpin.planning.reader import dependency
 from archpin.planning.sources import Sources
-from archpin.planning.stated import framework_need
+from archpin.planning.stated import dependency, framework_need
 from archpin.plugins import rules
 from archpin.plugins.packages import Context, rules_for
 from archpin.requirements.model import Wanted

@@ -21,6 +21,7 @@ from archpin.requirements.model import Link, Wanted
 from archpin.resolver.model import Need
 from archpin.settings.options import applies_to
 from archpin.target.installed import Installed
+from archpin.target.machines import NO_GPU
 from archpin.target.python import Python
 from archpin.wheels.recipes import Recipe
 
@@ -80,6 +81,8 @@ class Request:
     held: frozenset[str] = frozenset()
     #: The only file allowed for a package, as in a lock.
     locked: Mapping[str, File] = field(default_factory=dict)
+    #: The lock that those files are from, for messages.
+    lock_name: str = ""
     no_deps: bool = False
     #: Whether to add no requirements of archpin's own, as when restoring an environment that was broken.
     verbatim: bool = False
@@ -125,6 +128,12 @@ class Request:
 
     def with_leeway(self, **changes: Any) -> Request:
         return replace(self, leeway=replace(self.leeway, **changes))
+
+    def as_plain(self) -> Request:
+        """The request as pip or uv would take it."""
+        return replace(
+            self, machines=(NO_GPU,), plain=True, verbatim=True, leeway=Leeway(), cpu_backend=False
+        )
 
     def preferring(self, versions: Mapping[str, Version]) -> Request:
         kept = {name: version for name, version in versions.items() if not self.upgrades(name)}

@@ -10,11 +10,10 @@ from archpin.errors import FetchError, NothingFitsError, UsageError
 from archpin.model.verdicts import Status
 from archpin.planning import compiling, rejections
 from archpin.planning.attempts import NoPlanError, context_for
-from archpin.planning.explain import explain
+from archpin.planning.explain import explain, explain_lock
 from archpin.planning.model import Plan, Request
 from archpin.planning.notes import notes_on
 from archpin.planning.refining import best_plan
-from archpin.planning.remedies import smallest_change
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.plugins.packages import rules_for
@@ -88,11 +87,7 @@ def _check_lock(plan: Plan, sources: Sources) -> None:
     request = plan.request
     for framework in registry.frameworks() if request.locked and request.devices else ():
         if (package := plan.by_name.get(framework.name)) and (why := framework.check_lock(plan)):
-            working = [*smallest_change(request, sources), "--gpu none, to run on the CPU"]
-            raise NothingFitsError(
-                f"This lock cannot run on {request.machines[0]}.",
-                [f"  {package}: {why}", "What would work:", *(f"  {line}" for line in working)],
-            )
+            raise explain_lock(f"{package}: {why}", request, sources)
 
 
 def _check_hashes(plan: Plan, sources: Sources) -> None:

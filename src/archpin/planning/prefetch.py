@@ -6,13 +6,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from archpin import limits
 from archpin.planning.candidates import Candidates
 from archpin.planning.loading import Loading
 from archpin.planning.model import Package
 from archpin.planning.sources import Sources
 from archpin.plugins import rules
 from archpin.resolver.model import Need
+from archpin.tasks import Once
 from archpin.wheels.reader import is_native
+
+_SMALL_SDIST = 2 * limits.MIB
 
 
 class Prefetcher:
@@ -28,6 +32,9 @@ class Prefetcher:
         """`stated` gives the needs in a package's metadata, and `to_load` those that its libraries show."""
         self._reader, self._background = sources.reader, sources.background
         self._candidates, self._loading, self._stated, self._to_load = candidates, loading, stated, to_load
+        self._first: Once[Need, Package | None] = Once(
+            lambda need: candidates.likeliest(need.name, self._with_asked(need))
+        )
         self._started: set[tuple[object, str, str, str]] = set()
         self._asked: dict[str, list[Need]] = defaultdict(list)
         for need in roots:
@@ -54,7 +61,7 @@ class Prefetcher:
 
     def _follow(self, need: Need) -> None:
         """What a wheel needs is fetched while its libraries are read, since most wheels pass."""
-        first = self._candidates.likeliest(need.name, self._with_asked(need))
+        first = self._first(need)
         if (
             first
             and first.file
@@ -76,9 +83,11 @@ class Prefetcher:
         return True
 
     def _build(self, need: Need) -> None:
-        """Get an sdist's metadata, if there is nothing in it to compile."""
-        first = self._candidates.likeliest(need.name, self._with_asked(need))
-        if not (first and first.needs_build) or rules.is_gpu_name(need.name):
+        """Get a small sdist's metadata, if there is nothing in it to compile."""
+        first = self._first(need)
+        if not (first and first.file and first.needs_build) or rules.is_gpu_name(need.name):
+            return
+        if (first.file.size or 0) > _SMALL_SDIST:
             return
         if not (self._reader.source(first).languages or self._reader.recipe(first)):
             self._follow_stated(first, need.extra)

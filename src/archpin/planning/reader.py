@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import TypeVar
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from archpin import registry
@@ -19,7 +17,7 @@ from archpin.model.hardware import Gpu
 from archpin.planning.model import Package
 from archpin.plugins.interfaces import Vendor
 from archpin.plugins.packages import Release
-from archpin.requirements.model import Link, Wanted, from_standard
+from archpin.requirements.model import Link, Wanted
 from archpin.target.installed import Installed, Record
 from archpin.target.python import Python
 from archpin.tasks import Once
@@ -144,15 +142,3 @@ class PackageReader:
         if not (version := parse_version(metadata.version)):
             raise UsageError(f"{urls.public(link.url)} has the invalid version {metadata.version!r}.")
         return Package(Release(canonicalize_name(metadata.name), version), link=link, commit=commit)
-
-
-@lru_cache(maxsize=16384)
-def dependency(line: str) -> Wanted | None:
-    """A line of Requires-Dist, or None if it is not valid."""
-    try:
-        wanted = from_standard(Requirement(line))
-        if wanted.link:
-            urls.origin(wanted.link.url)
-    except (ValueError, RecursionError):
-        return None
-    return wanted

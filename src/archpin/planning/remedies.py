@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+
+from packaging.version import Version
 
 from archpin.errors import ArchpinError
 from archpin.model.hardware import Driver, Machine, alike, devices, vendor_of
 from archpin.model.verdicts import Reason
 from archpin.planning.attempts import NoPlanError, solve
+from archpin.planning.conflicts import is_contradiction
 from archpin.planning.model import Plan, Request
 from archpin.planning.repository import RUNTIME
 from archpin.planning.sources import Sources
@@ -19,7 +22,7 @@ from archpin.resolver.model import ANY
 from archpin.target.python import Python
 
 _ROUNDS = 1500
-_NEWEST_PYTHON = 15
+_MOST_CHANGES = 6
 
 Attempt = Callable[[Request], Plan | None]
 
@@ -37,6 +40,8 @@ def remedies(failed: NoPlanError, request: Request, sources: Sources) -> Iterato
     frameworks = set(filter(rules.is_framework, failed.names))
 
     def attempt(changed: Request) -> Plan | None:
+        if changed.stop_at_bytes is not None and sources.client.received > changed.stop_at_bytes:
+            return None
         with contextlib.suppress(NoPlanError, ArchpinError):
             plan = solve(changed, sources, _ROUNDS)
             return plan if frameworks <= plan.by_name.keys() else None
@@ -77,39 +82,33 @@ def remedies(failed: NoPlanError, request: Request, sources: Sources) -> Iterato
     if request.locked:
         return
     apart = list(_apart(request, attempt)) if hardware and len(request.devices) > 1 else []
-    yield from apart or _other_python(request, attempt)
+    yield from apart or _other_python(failed, request, sources, attempt)
 
 
 def smallest_change(request: Request, sources: Sources) -> Iterator[str]:
-    """For a lock: other builds, else the nearest versions of its GPU packages, else of the others too."""
-    own = [each._replace(hashes=()) for each in request.requirements if not rules.is_brought_along(each.name)]
     locked = {name: file.version for name, file in request.locked.items()}
+    plan = _nearest_to_lock(request, locked, sources)
+    listed = (each for each in plan.changes if each.file and not each.link) if plan else ()
+    moved = [each for each in listed if each.version != locked.get(each.name)]
+    named = [each for each in moved if rules.stands_alone(each.name) and (each.name in locked or each.is_gpu)]
+    words = [
+        f"{each.name} {locked[each.name]} to {each.version}" if each.name in locked else f"adding {each}"
+        for each in (named or moved)[:_MOST_CHANGES]
+    ]
+    if words:
+        rest = f", with {len(moved) - len(words)} more that follow" if moved[len(words) :] else ""
+        yield f"the smallest change: {', '.join(words)}{rest}"
+
+
+def _nearest_to_lock(request: Request, locked: Mapping[str, Version], sources: Sources) -> Plan | None:
+    """Other builds, else the nearest versions of its GPU packages, else of the others too."""
+    own = [each._replace(hashes=()) for each in request.requirements if not rules.is_brought_along(each.name)]
     loose = [each if rules.is_gpu_name(each.name) else each._replace(specifier=ANY) for each in own]
+    free = replace(request, preferred=locked, locked={}, no_deps=False, installed={}, held=frozenset())
     for listed in (own, loose):
-        changed = replace(request, requirements=tuple(listed), preferred=locked, locked={}, no_deps=False)
         with contextlib.suppress(NoPlanError, ArchpinError):
-            plan = solve(
-                replace(changed, installed={}, held=frozenset()).with_leeway(relax=True), sources, _ROUNDS
-            )
-            moved = [
-                each
-                for each in plan.changes
-                if each.file and not each.link and each.version != locked.get(each.name)
-            ]
-            named = [
-                each
-                for each in moved
-                if rules.stands_alone(each.name) and (each.name in locked or each.is_gpu)
-            ]
-            words = [
-                f"{each.name} {locked[each.name]} to {each.version}"
-                if each.name in locked
-                else f"adding {each}"
-                for each in named or moved
-            ]
-            rest = f", with {len(moved) - len(words[:6])} more that follow" if moved[len(words[:6]) :] else ""
-            yield from [f"the smallest change: {', '.join(words[:6])}{rest}"] if words else ()
-            return
+            return solve(replace(free, requirements=tuple(listed)).with_leeway(relax=True), sources, _ROUNDS)
+    return None
 
 
 def _other_versions(request: Request, attempt: Attempt) -> Iterator[str]:
@@ -181,12 +180,25 @@ def _apart(request: Request, attempt: Attempt) -> Iterator[str]:
     yield f"keeping {' and '.join(names)} apart, since they conflict: {how}"
 
 
-def _other_python(request: Request, attempt: Attempt) -> Iterator[str]:
+def _other_python(failed: NoPlanError, request: Request, sources: Sources, attempt: Attempt) -> Iterator[str]:
+    """Each try reads every page again, so it takes a Python with another release for some dead end."""
+
+    def releases(python: Python) -> set[tuple[str, Version]]:
+        dead_ends = (each for each in failed.conflicts if is_contradiction(each) and each.name != RUNTIME)
+        return {
+            (each.name, version)
+            for each in dead_ends
+            for version, files in sources.listings.of(each.name, python).items()
+            if all(need.specifier.contains(version, prereleases=True) for need, _ in each.demands)
+            and any(file.is_wheel and python.accepts(file.requires_python) for file in files)
+        }
+
     python, own = request.python, request.python.version[1]
     files = replace(request.files, only_binary=frozenset([":all:"]))
     wheels_only = replace(request, installed={}, held=frozenset(), files=files)
-    for minor in sorted(set(range(8, _NEWEST_PYTHON)) - {own}, key=lambda each: (abs(each - own), -each)):
-        other = Python((3, minor, 99), python.platform, observed=python.observed)
-        if attempt(replace(wheels_only, python=other)):
+    for other in sorted(
+        python.other_series(), key=lambda each: (abs(each.version[1] - own), -each.version[1])
+    ):
+        if releases(other) - releases(python) and attempt(replace(wheels_only, python=other)):
             yield str(other)
             return

@@ -18,9 +18,8 @@ from archpin.planning.candidates import Candidates, SameIndex, allows, is_in_use
 from archpin.planning.loading import Inferred, Loading
 from archpin.planning.model import Package, Rejection, Request
 from archpin.planning.prefetch import Prefetcher
-from archpin.planning.reader import dependency
 from archpin.planning.sources import Sources
-from archpin.planning.stated import extras_named_in
+from archpin.planning.stated import dependency, extras_named_in
 from archpin.plugins import rules
 from archpin.plugins.packages import Context, Release, rules_for
 from archpin.requirements.model import Wanted

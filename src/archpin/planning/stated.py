@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from functools import lru_cache
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from archpin import registry
-from archpin.planning.reader import dependency
-from archpin.requirements.model import Wanted
+from archpin.index import urls
+from archpin.requirements.model import Wanted, from_standard
 from archpin.resolver.model import Need
 from archpin.target.python import Python
 from archpin.wheels.metadata import Metadata
@@ -18,9 +20,22 @@ from archpin.wheels.metadata import Metadata
 _EXTRA_MARKER = re.compile(r"""\bextra\s*==\s*['"]([^'"]+)['"]""")
 
 
-def extras_named_in(line: str) -> list[str]:
+@lru_cache(maxsize=16384)
+def dependency(line: str) -> Wanted | None:
+    """A line of Requires-Dist, or None if it is not valid."""
+    try:
+        wanted = from_standard(Requirement(line))
+        if wanted.link:
+            urls.origin(wanted.link.url)
+    except (ValueError, RecursionError):
+        return None
+    return wanted
+
+
+@lru_cache(maxsize=16384)
+def extras_named_in(line: str) -> tuple[str, ...]:
     """Far quicker than parsing the requirement."""
-    return [canonicalize_name(each) for each in _EXTRA_MARKER.findall(line)]
+    return tuple(map(canonicalize_name, _EXTRA_MARKER.findall(line)))
 
 
 def extras_of(

@@ -78,6 +78,8 @@ class Context:
     indexes: frozenset[str] = frozenset()
     #: Packages that are taken whatever their verdict.
     accepted: frozenset[str] = frozenset()
+    #: Packages that are usually optional, and were asked for in their own right.
+    essential: frozenset[str] = frozenset()
 
     @cached_property
     def vendor(self) -> Vendor:

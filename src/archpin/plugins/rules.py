@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 
 from packaging.requirements import Requirement
 
@@ -71,15 +72,25 @@ def is_foreign(name: str, context: Context) -> bool:
     return bool(context.devices) and vendor_named_in(name) not in (None, context.vendor)
 
 
-def is_optional(name: str, device: Device) -> bool:
+def is_optional(name: str, device: Device, context: Context) -> bool:
     """Whether it is a library that ordinary training does without."""
-    rows = rows_named("optional", name)
+    rows = [] if name in context.essential else rows_named("optional", name)
     return any(not (device.shared and row.get("needed_with_several_gpus")) for row in rows)
+
+
+def asked_for_alone(names: Collection[str]) -> frozenset[str]:
+    """Those that are optional only for certain users, none of which is among these."""
+    return frozenset(
+        name
+        for name in names
+        for row in rows_named("optional", name)
+        if "users" in row and not any(re.fullmatch(row["users"], each) for each in names)
+    )
 
 
 def reads(release: Release, context: Context) -> bool:
     """Whether its device code matters."""
-    optional = context.devices and all(is_optional(release.name, each) for each in context.devices)
+    optional = context.devices and all(is_optional(release.name, each, context) for each in context.devices)
     is_unread = context.vendor.unread and context.vendor.unread.fullmatch(release.name)
     is_moot = context.plain or optional or is_unread or is_foreign(release.name, context)
     return not is_moot and rules_for(release.name).reads(release, context)
@@ -104,7 +115,7 @@ def faults(release: Release, devices: Sequence[Device]) -> Iterator[tuple[str, s
 def _judge_one(release: Release, facts: Facts | None, device: Device, context: Context) -> Verdict | None:
     if release.build and (why := ceiling(release, (device,))):
         return Verdict(Status.CANNOT, why)
-    if is_optional(release.name, device):
+    if is_optional(release.name, device, context):
         return None
     if (vendor := vendor_named_in(release.name)) and vendor is not context.vendor:
         is_idle = rules_for(release.name).role(release.name) in ("library", "tool")

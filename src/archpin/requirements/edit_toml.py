@@ -107,10 +107,10 @@ class Editor:
         if now != "".join(head.split()):
             self._edits.replace(entry.address, was, marked(now, [marker, *conditions], separator or " ; "))
             self._edits.replace(entry.address, None, elsewhere)
-        return pin.name if (has_build or not pin.extra) else None
+        return pin.name if (has_build or not pin.extras) else None
 
     def _add(self, home: Address, requirement: str, pin: Pin | None, beside: list[Entry]) -> None:
-        data, platform_only = self._edits.data, bool(pin and (pin.platform_only or pin.extra))
+        data, platform_only = self._edits.data, bool(pin and (pin.platform_only or pin.extras))
         if not self._project.is_poetry:
             platform = [f"sys_platform == '{self._pins.system}'"] * platform_only
             self._edits.replace(home, None, marked(requirement, [*platform, *self._conditions(None)]))

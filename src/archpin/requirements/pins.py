@@ -21,8 +21,8 @@ class Pin(NamedTuple):
     name: str
     version: Version
     sha256: str | None = None
-    #: The extra that selects its build, if one does.
-    extra: str = ""
+    #: The extras that select its build.
+    extras: tuple[str, ...] = ()
     #: Its own address, if no version can identify it.
     url: str = ""
     #: The index, or with `flat` the page, that alone has it. Empty for the user's own indexes.
@@ -34,10 +34,6 @@ class Pin(NamedTuple):
     platform_only: bool = False
     #: Whether `==` would also admit a labelled build that the file's other sources offer.
     strict: bool = False
-
-    @property
-    def extras(self) -> tuple[str, ...]:
-        return (self.extra,) if self.extra else ()
 
     def spelled(self, name: str = "", extras: tuple[str, ...] = (), *, label: bool = True) -> str:
         head = (name or self.name) + (f"[{','.join(extras)}]" if extras else "")
@@ -98,14 +94,16 @@ class PinSet:
         return tuple(extra for extra in wanted.extras if not self.selects_build(wanted.name, extra))
 
     def extras_for(self, wanted: Wanted, pin: Pin) -> tuple[str, ...]:
-        return (*self.other_extras(wanted), pin.extra) if pin.extra else wanted.extras
+        return (
+            tuple(dict.fromkeys((*self.other_extras(wanted), *pin.extras))) if pin.extras else wanted.extras
+        )
 
     def contradict(self, wanted: Wanted) -> bool:
         """Whether a line, left as it is, would keep the pinned build out."""
         pin = self.for_lines[wanted.name]
         if pin is None or pin.name != wanted.name or wanted.link:
             return True
-        other_build = pin.extra and set(wanted.extras) - {*self.other_extras(wanted), pin.extra}
+        other_build = pin.extras and set(wanted.extras) - set(self.extras_for(wanted, pin))
         return bool(other_build) or not wanted.specifier.contains(pin.version, prereleases=True)
 
 

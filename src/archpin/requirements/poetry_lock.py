@@ -33,9 +33,7 @@ def by_markers(
     def is_needed(entry: Entry, group: str) -> bool:
         text = entry.get("markers", "")
         text = text if isinstance(text, str) else text.get(group, "")
-        # Poetry means `extra == "a"` to hold if any of the chosen extras is a.
-        holds = [python.applies(Marker(text), extra) for extra in extras or [""]] if text else [True]
-        return all(holds) if "extra !=" in text else any(holds)
+        return python.applies_with(Marker(text) if text else None, extras)
 
     for entry in lock.get("package", ()):
         if any(is_needed(entry, group) for group in entry["groups"] if canonicalize_name(group) in groups):

@@ -154,9 +154,8 @@ class Project:
     def source_applies(self, source: Mapping[str, Any], selection: Selection) -> bool:
         extras = self.extras if selection.all_extras else selection.extras
         marker = Marker(source["marker"]) if "marker" in source else None
-        fits = [self.python.applies(marker, canonicalize_name(extra)) for extra in extras or [""]]
         return (
-            (all(fits) if "extra !=" in str(marker) else any(fits))
+            self.python.applies_with(marker, map(canonicalize_name, extras))
             and _among(source.get("extra"), extras)
             and _among(source.get("group"), selection.groups)
         )

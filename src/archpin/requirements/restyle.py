@@ -17,6 +17,8 @@ from archpin.errors import UsageError
 #: New lists under these keys are written as [[tables]], and new tables below these keys inline.
 _TABLE_LISTS = ("index", "source")
 _INLINE_BELOW = ("sources", "dependencies", "pinned")
+#: The lists in archpin's own record, which have no style of the user's to keep.
+_OWN_LISTS = ("edits", "targets")
 
 
 def updated(text: str, data: Mapping[str, Any], where: str) -> str:
@@ -61,6 +63,8 @@ def _sync_table(table: Any, old: Mapping[str, Any], new: Mapping[str, Any], name
             table[key] = _item(
                 value, key, inline=name in _INLINE_BELOW or isinstance(table, tomlkit.items.InlineTable)
             )
+        elif value != old[key] and key in _OWN_LISTS:
+            table[key] = _item(value, key, inline=True)
         elif value != old[key] and not _sync(table[key], old[key], value, key):
             table[key] = _like(table[key], value)
 
@@ -121,4 +125,4 @@ def _item(value: Any, name: str, *, inline: bool) -> Any:
         return tables
     array = tomlkit.array()
     array.extend(_item(each, "", inline=True) for each in value)
-    return array.multiline(name in ("edits", "targets", "dependencies"))
+    return array.multiline(name in (*_OWN_LISTS, "dependencies"))

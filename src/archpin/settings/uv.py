@@ -57,7 +57,7 @@ def from_variables(environ: Mapping[str, str]) -> PipOptions:
         given[key] = given[key].split("," if key == "FIND_LINKS" else None)
         for url in given[key]:
             secrets.notice_tokens(re.sub(r"^[\w.-]+=", "", url))
-    options = _options(given, "UV_{}".format, Path(), environ)
+    options = _options(given, "UV_{}".format, Path())
     options.indexes = [
         index._replace(key=f"${key}")
         for key in _INDEX_KEYS
@@ -127,7 +127,6 @@ def _combined(files: list[tuple[Path, Any]], environ: Mapping[str, str]) -> PipO
                     table,
                     f"{{}} in {str(path).replace('{', '{{').replace('}', '}}')}".format,
                     path.parent,
-                    environ,
                 )
             )
             layers[-1].unknown = [
@@ -145,9 +144,7 @@ def _combined(files: list[tuple[Path, Any]], environ: Mapping[str, str]) -> PipO
     return options
 
 
-def _options(
-    given: Mapping[str, Any], spelled: Callable[[str], str], base: Path, environ: Mapping[str, str]
-) -> PipOptions:
+def _options(given: Mapping[str, Any], spelled: Callable[[str], str], base: Path) -> PipOptions:
     options = PipOptions("uv")
     for key, value in known.followed("uv", given, spelled, options).items():
         name = key.replace("-", "_")

@@ -24,6 +24,8 @@ _ALIASES = {
     "windows": "win_amd64",
     "macos": "macosx_14_0_arm64",
 }
+#: The Pythons that archpin can install into.
+_MINORS = range(8, 15)
 _WINDOWS = {"win_amd64": "AMD64", "win_arm64": "ARM64", "win32": "x86"}
 
 
@@ -120,11 +122,21 @@ class Python:
     def platform_marker(self) -> str:
         return f"sys_platform == '{self.system}' and platform_machine == '{self.markers['platform_machine']}'"
 
+    def other_series(self) -> list[Python]:
+        """On the same platform, oldest first."""
+        minors = (each for each in _MINORS if each != self.version[1])
+        return [Python((3, minor, 99), self.platform, observed=self.observed) for minor in minors]
+
     def applies(self, marker: Marker | None, extra: str = "") -> bool:
         try:
             return marker is None or marker.evaluate({**self.markers, "extra": extra})
         except (UndefinedComparison, UndefinedEnvironmentName):
             return False
+
+    def applies_with(self, marker: Marker | None, extras: Iterable[str]) -> bool:
+        """As in uv and Poetry: `extra == "a"` holds if any chosen extra is a, and `!=` if none is."""
+        holds = [self.applies(marker, extra) for extra in list(extras) or [""]]
+        return all(holds) if "extra !=" in str(marker) else any(holds)
 
     def accepts(self, requires_python: str) -> bool:
         if requires_python not in self._accepted:

@@ -11,7 +11,7 @@ from archpin import limits, registry
 from archpin.model.facts import Survey
 from archpin.model.linkage import is_bundled
 from archpin.tasks import concurrently
-from archpin.wheels.archive import LIBRARY, Contents, Member
+from archpin.wheels.archive import Contents, Member
 from archpin.wheels.elf import Elf
 
 if TYPE_CHECKING:
@@ -22,11 +22,6 @@ MOST_LIBRARIES = 24
 LOOKS_AT_ONCE = 4
 _SNIFF_BYTES = 96 * 1024
 _MOST_TABLES, _TABLE_BYTES = 4, limits.MIB
-
-
-def libraries_in(contents: Contents) -> list[Member]:
-    """Largest first."""
-    return sorted(contents.find(LIBRARY), key=lambda member: (-member.size, member.name))
 
 
 def shows_signs(

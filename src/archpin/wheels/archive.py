@@ -299,6 +299,17 @@ class _Ends:
         return found or b""
 
 
+def libraries_in(contents: Contents) -> list[Member]:
+    """Largest first."""
+    return sorted(contents.find(LIBRARY), key=lambda member: (-member.size, member.name))
+
+
+def read_dist_info(contents: Contents, name: bytes) -> bytes:
+    """A file of the wheel's own dist-info folder, and not of a package that it has inside."""
+    found = (each for each in contents.find(re.compile(rb"\.dist-info/" + name)) if each.name.count("/") == 1)
+    return next((read_small(contents, each, limits.METADATA_BYTES) for each in found), b"")
+
+
 def read_small(contents: Contents, member: Member, limit: int) -> bytes:
     data = b""
     for _, chunk in contents.stream(member, member.size):

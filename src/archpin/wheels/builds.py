@@ -17,6 +17,7 @@ from archpin.index.pages import File, split_filename
 from archpin.requirements.model import Link
 from archpin.subprocesses import Subprocesses
 from archpin.tasks import Once
+from archpin.wheels import git
 from archpin.wheels.metadata import Metadata, parse_metadata
 from archpin.wheels.recipes import Recipe, recipe_for, row_for
 from archpin.wheels.source import Source, in_archive, in_folder
@@ -59,7 +60,7 @@ class Builder:
     def _fetched(self, link: Link) -> Fetched:
         inside, url = link.fragment("subdirectory") or "", urls.address(link.url)
         if link.url.startswith("git+"):
-            folder, commit = self.subprocesses.checkout(url.removeprefix("git+"))
+            folder, commit = git.checkout(url.removeprefix("git+"), self.subprocesses)
             return Fetched(in_folder(folder / inside), folder, commit)
         if link.is_vcs:
             return Fetched(Source())

@@ -11,7 +11,7 @@ from archpin import limits, registry
 from archpin.model.linkage import Library, Linkage, is_bundled, plain_name, symbol_hash
 from archpin.model.numbers import dotted
 from archpin.tasks import concurrently
-from archpin.wheels.archive import LIBRARY, Contents, Member
+from archpin.wheels.archive import Contents, Member, libraries_in
 from archpin.wheels.elf import Elf
 
 if TYPE_CHECKING:
@@ -39,8 +39,7 @@ def library_names(data: bytes) -> Iterator[str]:
 
 def shared_libraries(contents: Contents) -> list[Member]:
     """Those for Linux, largest first."""
-    found = (member for member in contents.find(LIBRARY) if ".so" in member.name)
-    return sorted(found, key=lambda member: (-member.size, member.name))[:_MOST_LIBRARIES]
+    return [member for member in libraries_in(contents) if ".so" in member.name][:_MOST_LIBRARIES]
 
 
 class _Read(NamedTuple):

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from archpin import limits
 from archpin.model.facts import Survey
 from archpin.model.linkage import Linkage, is_bundled
 from archpin.target.installed import Record, parse_record
 from archpin.wheels import linkage
-from archpin.wheels.archive import LIBRARY, Contents, read_small
+from archpin.wheels.archive import LIBRARY, Contents, read_dist_info
 
 if TYPE_CHECKING:
     from archpin.plugins.interfaces import Framework, Vendor
@@ -35,9 +33,7 @@ EXECUTABLE_STACKS: Observation[list[str]] = Observation("stacks-1", linkage.exec
 
 
 def _read_record(contents: Contents) -> Record:
-    found = contents.find(re.compile(rb"\.dist-info/RECORD"))
-    member = next((each for each in found if each.name.count("/") == 1), None)
-    return parse_record(read_small(contents, member, limits.METADATA_BYTES)) if member else {}
+    return parse_record(read_dist_info(contents, b"RECORD"))
 
 
 RECORD: Observation[Record] = Observation(

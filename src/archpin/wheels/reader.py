@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_OPEN_WHEELS = 48
+_OPEN_WHEELS = 64
 _METADATA = re.compile(rb"\.dist-info/METADATA")
 
 
@@ -143,7 +143,7 @@ class WheelReader:
         try:
             if not (path := self._client.on_disk(file)):
                 try:
-                    return use((self._remote if is_native(file) else self._open)(file))
+                    return use(self._remote(file))
                 except NoRangesError:
                     path = self._client.download(file).path
             return use(Archive(LocalBytes(path)))

@@ -43,7 +43,8 @@ def declared_build(contents: Contents, libraries: Sequence[Member], vendor: Vend
     if build.runtime != vendor.runtime:
         return Survey(stated="cpu") if build.runtime == "cpu" else Survey(foreign=build.runtime or "")
     bindings = next((member for member in libraries if BINDINGS.fullmatch(member.name)), None)
-    targets = _declared_targets(contents, bindings, _ARCH_LISTS[vendor.runtime]) if bindings else ""
+    kind = _ARCH_LISTS.get(vendor.runtime)
+    targets = _declared_targets(contents, bindings, kind) if bindings and kind else ""
     return Survey(stated=dotted(build.version[:2]) or vendor.runtime, declared=targets)
 
 

@@ -14,6 +14,7 @@ import struct
 from array import array
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,9 +56,10 @@ def shipped(release: Release, python: Python) -> Container[int] | None:
     return _Exports(_read(PATH), version.public)
 
 
-def releases_with(symbols: Sequence[int]) -> str:
+@cache
+def releases_with(symbols: tuple[int, ...]) -> str:
     known = _read(PATH).releases
-    having = [each for each in known if all(symbol in _Exports(_read(PATH), each) for symbol in symbols)]
+    having = [each for each in known if all(map(_Exports(_read(PATH), each).__contains__, symbols))]
     if not having:
         return "one particular build of torch"
     end = " and later" if having[-1] == known[-1] else f" to {having[-1]}" if having[1:] else ""

@@ -99,7 +99,7 @@ class Torch(Framework):
     def releases_exporting(self, symbols: Sequence[int]) -> str:
         from archpin.frameworks.torch import exports
 
-        return exports.releases_with(symbols)
+        return exports.releases_with(tuple(symbols))
 
     def extension_needs(self, binary: Binary, context: Context) -> Iterable[Need]:
         if not binary.has_framework:

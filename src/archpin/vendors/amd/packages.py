@@ -13,7 +13,7 @@ from archpin.plugins.packages import Context, PackageRules, Release, Role, rules
 
 
 class RocmRules(PackageRules):
-    """The build that needs them has chosen their GPUs already, so they are not read."""
+    """The build that needs them has chosen their GPUs already, so they get no verdict."""
 
     def role(self, name: str) -> Role:
         return "library"
@@ -27,16 +27,13 @@ class RocmRules(PackageRules):
     def is_vendor_library(self, name: str) -> bool:
         return True
 
-    def reads(self, release: Release, context: Context) -> bool:
-        return False
-
     def judge(
         self, release: Release, facts: Facts | None, device: Device, context: Context
     ) -> Verdict | None:
         return None
 
 
-def notes(plan: Plan, context: Context) -> Iterator[str]:
+def notes(plan: Plan) -> Iterator[str]:
     for package in plan.packages if "rocm" not in plan.by_name else ():
         is_alone = not rules_for(package.name).framework and not any(
             rules.is_framework(need.name) for need in plan.needs.get(package.name, ())

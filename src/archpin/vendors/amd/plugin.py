@@ -44,6 +44,7 @@ class Amd(Vendor):
     code_section = b".hip_fatbin"
     #: Windows cuts the name of a section to eight letters.
     code_signs = (b"__hipRegisterFatBinary", b".hip_fat")
+    unread = _RUNTIME_PACKAGES
     #: torch turns CUDA sources into HIP.
     source_languages = ("hip", "cu")
     driver_matters = False
@@ -159,7 +160,7 @@ class Amd(Vendor):
     def plan_notes(self, plan: Plan, context: Context) -> Iterable[str]:
         from archpin.vendors.amd import packages
 
-        return packages.notes(plan, context)
+        return packages.notes(plan)
 
     # Source builds
 

@@ -13,7 +13,7 @@ from archpin.vendors import scanning
 from archpin.vendors.amd.bundles import bundles
 from archpin.vendors.amd.rule import BLAS_FILES, DEVICE_WHEELS, SDK_LIBRARY
 from archpin.vendors.amd.targets import CHIP, in_order
-from archpin.wheels.archive import Contents, Member, read_small
+from archpin.wheels.archive import Contents, Member, libraries_in, read_dist_info
 
 _NAMES = re.compile(r"rocm|(?<![a-z])hip|amdgpu", re.IGNORECASE)
 _LINKED = re.compile(rb"amdhip64(?:(?:-[0-9a-f]{8})?\.so\.|_)(\d+)")
@@ -22,7 +22,6 @@ _ROCM_LIBRARY = re.compile(r"(^|/)(lib)?(roc|hip|MIOpen|rccl|amd|hsa|aotriton|ma
 _BLAS_FILE = re.compile(rb"rocblas/library/[\w/.+-]*gfx[\w/.+-]*")
 _BLAS_TARGET = re.compile(rf"(gfx[\d-]+generic|{CHIP}(?![\da-z]))(?:-(xnack[+-]))?")
 _DEVICE_EXTRA = re.compile(rf"(?im)^Provides-Extra: *device-({CHIP})\s*$")
-_METADATA = re.compile(rb"\.dist-info/METADATA")
 
 _FIRST_LOOK_BYTES = 4 * limits.MIB
 #: How far a sample goes past the first bundle.
@@ -30,7 +29,7 @@ _SAMPLE_BYTES = limits.MIB
 
 
 def survey(contents: Contents, *, hinted: bool) -> Survey:
-    libraries, vendor = scanning.libraries_in(contents), registry.vendor("amd")
+    libraries, vendor = libraries_in(contents), registry.vendor("amd")
     if not (hinted or scanning.shows_signs(contents, libraries, _NAMES, vendor.code_signs)):
         return Survey()
     said = scanning.declared(contents, libraries, vendor)
@@ -65,8 +64,7 @@ def _blas(contents: Contents) -> list[Sample]:
 
 def _device_wheels(contents: Contents) -> list[Sample]:
     """A split build has no kernels of its own, and an extra for each GPU that brings them."""
-    members = (each for each in contents.find(_METADATA) if each.name.count("/") == 1)
-    text = b"".join(read_small(contents, each, limits.METADATA_BYTES) for each in members)
+    text = read_dist_info(contents, b"METADATA")
     return _listing(DEVICE_WHEELS, _DEVICE_EXTRA.findall(text.decode(errors="replace")))
 
 

@@ -19,7 +19,7 @@ from archpin.model.numbers import number
 from archpin.tasks import concurrently
 from archpin.vendors import scanning
 from archpin.vendors.intel.rule import SPIRV, chip_of
-from archpin.wheels.archive import Contents
+from archpin.wheels.archive import Contents, libraries_in
 
 _NAMES = re.compile(r"xpu|sycl|oneapi", re.IGNORECASE)
 _AR_MEMBER = re.compile(rb"64\.(?:(\d{1,2}\.\d{1,2})\.\d+|([a-z][a-z\d-]+))/[ \d]{40,}`\n")
@@ -29,7 +29,7 @@ _LOOK_BYTES, _PLAIN_BYTES, _MOST_FRAMES = 4 * limits.MIB, 16 * limits.MIB, 8
 
 
 def survey(contents: Contents, *, hinted: bool) -> Survey:
-    libraries, vendor = scanning.libraries_in(contents), registry.vendor("intel")
+    libraries, vendor = libraries_in(contents), registry.vendor("intel")
     if not (hinted or scanning.shows_signs(contents, libraries, _NAMES, vendor.code_signs)):
         return Survey()
     said = scanning.declared(contents, libraries, vendor)

@@ -43,10 +43,16 @@ def said_by(*command: str | Path) -> str:
     return done.stdout + done.stderr
 
 
+def cuda_of_tool(path: str | Path) -> Number:
+    """The release of an nvcc, a ptxas or an nvlink. Empty if it does not say."""
+    match = re.search(r"release (\d+\.\d+)", said_by(path, "--version"))
+    return number(match[1]) if match else ()
+
+
 def _at(paths: Sequence[str | None]) -> Iterator[Nvcc]:
     for path in dict.fromkeys(each for each in paths if each and os.path.isfile(each)):
-        if release := re.search(r"release (\d+\.\d+)", said_by(path, "--version")):
-            yield Nvcc(Path(path).absolute(), number(release[1]))
+        if cuda := cuda_of_tool(path):
+            yield Nvcc(Path(path).absolute(), cuda)
 
 
 def find(cuda: Number, gpus: Sequence[Gpu], environ: Mapping[str, str], folder: Path) -> Nvcc:

@@ -51,9 +51,9 @@ def _providers(binary: Binary, context: Context) -> Iterator[Need]:
     floors = dict(_offered(binary, major))
     for key in sorted(named.keys() | floors.keys()):
         need = need_for(key, major, named.get(key, ()))
-        if not all(rules.is_optional(need.name, each) for each in context.devices) or _is_linked_by_main(
-            binary, key
-        ):
+        if not all(
+            rules.is_optional(need.name, each, context) for each in context.devices
+        ) or _is_linked_by_main(binary, key):
             is_there = binary.has_framework and _PROVIDERS[key].get("comes_with_frameworks", True)
             yield replace(need, specifier=need.specifier & floors.get(key, ANY), optional=is_there)
 

@@ -20,7 +20,7 @@ from archpin.vendors.nvidia.baseline import serves_several_generations
 from archpin.vendors.nvidia.code import Target, parse_targets, spell
 from archpin.vendors.nvidia.fatbin import MAGIC, fatbins
 from archpin.vendors.nvidia.naming import cuda_in
-from archpin.wheels.archive import Contents, Member, read_small
+from archpin.wheels.archive import Contents, Member, libraries_in, read_small
 from archpin.wheels.linkage import library_names
 
 #: The part of a bundled cuDNN that every network uses. Its list of GPUs is not the framework's.
@@ -40,7 +40,8 @@ _BUILT_FOR = re.compile(rb"cuda_compute_capabilities\W+\[([^]]*)\].*?cuda_versio
 _FIRST_LOOK_BYTES = 4 * limits.MIB
 _MAIN_LIBRARY_BYTES = 32 * limits.MIB
 _LINK_TABLE_BYTES = 8 * limits.MIB
-#: How far a sample goes past the first fatbin. cuSPARSE opens with 9 MB of kernels for sm_70 and up.
+#: How far a sample and a glance go past the first fatbin. NVIDIA's own wheels get no glance: cuSPARSE opens
+#: with 9 MB of kernels from another CUDA, and for other GPUs than the rest.
 SAMPLE_BYTES = 16 * limits.MIB
 GLANCE_BYTES = limits.MIB // 2
 
@@ -50,7 +51,7 @@ def survey(contents: Contents, *, hinted: bool, reach: int = SAMPLE_BYTES) -> Su
 
     `reach` is how far to read past each library's first fatbin.
     """
-    libraries = scanning.libraries_in(contents)
+    libraries = libraries_in(contents)
     if not (hinted or scanning.shows_signs(contents, libraries, _CUDA_NAME, _CUDA_SIGNS)):
         return Survey()
     said = scanning.declared(contents, libraries, registry.vendor("nvidia"))
@@ -66,6 +67,8 @@ def survey(contents: Contents, *, hinted: bool, reach: int = SAMPLE_BYTES) -> Su
         return said._replace(
             samples=tuple(sample(each.name, contents.stream(each, _FIRST_LOOK_BYTES))[0] for each in bundled)
         )
+    if any(each.name.startswith("nvidia/") for each in libraries):
+        reach = SAMPLE_BYTES
     found = _sample_all(contents, libraries[: scanning.MOST_LIBRARIES], reach)
     if found.unsettled and (built := _BUILT_FOR.search(info)):
         targets = re.findall(r"(?:sm|compute)_\d+[af]?", built[1].decode())
@@ -84,7 +87,7 @@ def _sample_all(contents: Contents, libraries: list[Member], reach: int) -> Surv
         if member is not libraries[0] or has_section(member) is False:
             return _FIRST_LOOK_BYTES
         decides = has_section(member) and all(member.size > 2 * each.size for each in libraries[1:])
-        return limits.SURVEY_BYTES if decides and reach < SAMPLE_BYTES else _MAIN_LIBRARY_BYTES
+        return limits.SURVEY_BYTES if decides else _MAIN_LIBRARY_BYTES
 
     def chunks(member: Member) -> Iterator[tuple[int, bytes]]:
         """Most glances end before the table of sections is worth a read."""

@@ -16,19 +16,20 @@ STEPS = 3
 def losses(net: Any, images: Any, labels: Any, device: Any) -> tuple[list[float], Any]:
     """Also gives the first gradients: some GPUs get the forward pass right and the backward pass wrong."""
     net, images, labels = copy.deepcopy(net).to(device), images.to(device), labels.to(device)
-    found, gradients = [], []
+    found: list[float] = []
     for _ in range(STEPS + 1):
         loss = nn.functional.cross_entropy(net(images), labels)
         if loss.device != device:
             raise RuntimeError(f"the loss was computed on {loss.device}, not on {device}")
         net.zero_grad()
         loss.backward()
-        gradients.append(torch.cat([each.grad.flatten() for each in net.parameters()]))
+        if not found:
+            gradients = torch.cat([each.grad.flatten() for each in net.parameters()])
         with torch.no_grad():  # By hand: the first use of torch.optim takes seconds.
             for parameter in net.parameters():
                 parameter -= 0.05 * parameter.grad
         found.append(loss.item())
-    return found, gradients[0]
+    return found, gradients
 
 
 def same(actual: Any, expected: Any, tolerance: float = 0.02) -> None:
