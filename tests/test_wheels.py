@@ -100,11 +100,11 @@ def test_inspects_a_local_wheel_a_url_and_a_library(archpin, index):
     assert "no code for Tesla P100 (sm_60)" in text
 
 
-def kernels(*parts, folder="late", **settings):
+def kernels(*parts, path="late/k.so", **settings):
     """A wheel whose library has these fatbins, each after so many MiB of other bytes."""
     bulk = random.Random(0).randbytes
     code = b"".join(bulk(gap * limits.MIB) + library(targets, **settings) for gap, targets in parts)
-    return wheel("late-cuda", "1.0", files={f"{folder}/k.so": code})
+    return wheel("late-cuda", "1.0", files={path: code})
 
 
 @pytest.mark.parametrize(
@@ -117,8 +117,10 @@ def test_only_a_long_sample_rules_a_gpu_out(resolve, index, gpu, reason, pieces)
     assert len(index.requests("late_cuda")) in pieces
 
 
-def test_nvidias_own_wheels_get_no_glance(resolve, index):
-    index.add(kernels((0, "70 80 compute_80"), (3, "75 80 90 compute_90"), folder="nvidia"))
+def test_the_toolkits_libraries_get_no_glance(resolve, index):
+    index.add(
+        kernels((0, "70 80 compute_80"), (3, "75 80 90 compute_90"), path="nvidia/cu13/lib/libcusparse.so.12")
+    )
     assert "it starts at sm_75" in resolve("late-cuda --gpu V100").err
 
 

@@ -164,13 +164,14 @@ class Archive:
         """Like `find`, among the entries that came with the end of the file."""
         return _members(self._last_entries, ending)
 
-    def stream(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
+    def stream(self, member: Member, budget: int, *, eager: bool = True) -> Iterator[tuple[int, bytes]]:
+        """An `eager` reader may have the next pieces fetched meanwhile."""
         if member.method not in (_STORED, _DEFLATED):
             yield from self._stream_rare(member, budget)
             return
         inflater = zlib.decompressobj(-15)
         inflated = crc = spent = 0
-        for spent, chunk in self._packed(member, budget):
+        for spent, chunk in self._packed(member, budget, eager):
             pending = chunk
             while True:
                 try:
@@ -216,7 +217,7 @@ class Archive:
         except (zipfile.BadZipFile, lzma.LZMAError, OSError, EOFError, KeyError, ValueError, RuntimeError):
             raise BadArchiveError(f"{member.name} is damaged, or compressed in an unknown way") from None
 
-    def _packed(self, member: Member, budget: int) -> Iterator[tuple[int, bytes]]:
+    def _packed(self, member: Member, budget: int, eager: bool) -> Iterator[tuple[int, bytes]]:
         """The stored bytes in growing pieces, so that a reader who stops early wastes little."""
         size = min(budget, member.size)
         slack = _LOCAL.size + len(member.name.encode()) + 128
@@ -226,7 +227,7 @@ class Archive:
         yield (done := len(first)), first
         # Pieces that are fetched ahead may be wasted. That is little of a large member, and a small budget
         # is usually spent whole.
-        is_worth_it = isinstance(self._source, RemoteBytes) and not member.size <= _LARGE <= budget
+        is_worth_it = eager and isinstance(self._source, RemoteBytes) and not member.size <= _LARGE <= budget
         start, depth = member.offset + skip, _READ_AHEAD if is_worth_it else 0
         for length, chunk in ahead(
             lambda span: (span[1], self._source.read(start + span[0], span[1])), _spans(done, size), depth
@@ -270,7 +271,7 @@ class _Ends:
 
     def __init__(self, archive: Archive, member: Member, budget: int) -> None:
         self._archive, self._member, self._budget = archive, member, budget
-        self._chunks, self._start = archive.stream(member, budget), bytearray()
+        self._chunks, self._start = archive.stream(member, budget, eager=False), bytearray()
         self._end: End | None = None
         self._fetched, self._stored = 0, b""
 
@@ -292,8 +293,10 @@ class _Ends:
     def _from_end(self, from_end: int, length: int) -> bytes:
         most = min(self._budget, self._member.size)
         while not (found := self._end and self._end.exact(from_end, length)) and self._fetched < most:
+            further = self._fetched * (4 if self._fetched < limits.MIB else 2)
             # Tables of names compress to about a tenth.
-            self._fetched = min(most, max(4 * self._fetched, _FIRST_READ // 2, from_end // 10))
+            self._fetched = min(most, max(further, _FIRST_READ // 2, from_end // 10))
+            self._end = None  # It may be large.
             data = self._stored = self._archive.end_of(self._member, self._fetched, self._stored)
             self._end = inflate_end(data) if self._member.method else End(data, data)
         return found or b""

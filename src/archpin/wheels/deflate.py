@@ -30,7 +30,7 @@ class End(NamedTuple):
     def exact(self, from_end: int, length: int) -> bytes | None:
         start = len(self.one) - from_end
         part = self.one[start : start + length]
-        return part if start >= 0 and part == self.other[start : start + length] else None
+        return part if start >= 0 and self.other.startswith(part, start) else None
 
 
 def inflate_end(data: bytes) -> End | None:

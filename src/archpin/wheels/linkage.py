@@ -42,6 +42,17 @@ def shared_libraries(contents: Contents) -> list[Member]:
     return [member for member in libraries_in(contents) if ".so" in member.name][:_MOST_LIBRARIES]
 
 
+def without_copies(libraries: list[Member]) -> list[Member]:
+    """A wheel holds a symbolic link as a copy, and may hold one module for each of several Pythons."""
+    seen: set[object] = set()
+    first = []
+    for member in libraries:
+        keys = {plain_name(member.name), (member.name.partition(".so")[0], member.crc, member.plain_size)}
+        first += [member] * seen.isdisjoint(keys)
+        seen |= keys
+    return first
+
+
 class _Read(NamedTuple):
     library: Library
     #: By framework, the symbols in its namespaces that the library uses and that it defines.
@@ -52,7 +63,7 @@ class _Read(NamedTuple):
 def read_linkage(contents: Contents) -> Linkage:
     members = shared_libraries(contents)
     inside = {name for member in members for name in _known_as(member.name.rpartition("/")[2])}
-    read = concurrently(lambda member: _read(contents, member, inside), members)
+    read = concurrently(lambda member: _read(contents, member, inside), without_copies(members))
     own = [each for each in read if not is_bundled(each.library.name)] or read
     libraries = tuple(
         each.library

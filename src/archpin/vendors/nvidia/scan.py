@@ -21,7 +21,7 @@ from archpin.vendors.nvidia.code import Target, parse_targets, spell
 from archpin.vendors.nvidia.fatbin import MAGIC, fatbins
 from archpin.vendors.nvidia.naming import cuda_in
 from archpin.wheels.archive import Contents, Member, libraries_in, read_small
-from archpin.wheels.linkage import library_names
+from archpin.wheels.linkage import library_names, without_copies
 
 #: The part of a bundled cuDNN that every network uses. Its list of GPUs is not the framework's.
 _BUNDLED_CUDNN = re.compile(r"cudnn_ops(_infer)?(64_\d+\.dll|\.so\.\d+)$")
@@ -32,6 +32,7 @@ _LINKED = re.compile(rb"(?:cudart|cublas|cublasLt|nvrtc)(?:(?:[-.][0-9a-f]{8})?\
 #: Past the table of linked names: a library that opens cuBLAS by name at run time, as CTranslate2 does.
 _OPENED = re.compile(rb"cublas(?:\.so\.|64_)(1\d)")
 _OWN_LIBRARY = re.compile(r"lib(cu(?!da\.|rl)|nv(?!idia)|nccl|npp)\w+\.so\.\d|libnccl\.so\.\d")
+_TOOLKIT_LIBRARY = re.compile(r"nvidia/(.*/)?(lib)?(cu|nccl|npp)[^/]*$")
 #: Where TensorFlow says what it is.
 _BUILD_INFO = re.compile(rb"/build_info\.py")
 _NO_CUDA = re.compile(rb"""is_cuda_build['"]?\s*[,:=]\s*False""")
@@ -40,8 +41,8 @@ _BUILT_FOR = re.compile(rb"cuda_compute_capabilities\W+\[([^]]*)\].*?cuda_versio
 _FIRST_LOOK_BYTES = 4 * limits.MIB
 _MAIN_LIBRARY_BYTES = 32 * limits.MIB
 _LINK_TABLE_BYTES = 8 * limits.MIB
-#: How far a sample and a glance go past the first fatbin. NVIDIA's own wheels get no glance: cuSPARSE opens
-#: with 9 MB of kernels from another CUDA, and for other GPUs than the rest.
+#: How far a sample and a glance go past the first fatbin. The toolkit's libraries get no glance: cuSPARSE
+#: opens with 9 MB of kernels from another CUDA, and for other GPUs than the rest.
 SAMPLE_BYTES = 16 * limits.MIB
 GLANCE_BYTES = limits.MIB // 2
 
@@ -67,8 +68,9 @@ def survey(contents: Contents, *, hinted: bool, reach: int = SAMPLE_BYTES) -> Su
         return said._replace(
             samples=tuple(sample(each.name, contents.stream(each, _FIRST_LOOK_BYTES))[0] for each in bundled)
         )
-    if any(each.name.startswith("nvidia/") for each in libraries):
+    if libraries and _TOOLKIT_LIBRARY.match(libraries[0].name):
         reach = SAMPLE_BYTES
+    libraries = without_copies(libraries) if reach < SAMPLE_BYTES else libraries
     found = _sample_all(contents, libraries[: scanning.MOST_LIBRARIES], reach)
     if found.unsettled and (built := _BUILT_FOR.search(info)):
         targets = re.findall(r"(?:sm|compute)_\d+[af]?", built[1].decode())
@@ -91,8 +93,8 @@ def _sample_all(contents: Contents, libraries: list[Member], reach: int) -> Surv
 
     def chunks(member: Member) -> Iterator[tuple[int, bytes]]:
         """Most glances end before the table of sections is worth a read."""
-        most = limits.SURVEY_BYTES if member is libraries[0] else min(_FIRST_LOOK_BYTES, limits.SURVEY_BYTES)
-        for spent, chunk in contents.stream(member, most):
+        most = member.size if member is libraries[0] else _FIRST_LOOK_BYTES
+        for spent, chunk in contents.stream(member, min(most, limits.SURVEY_BYTES)):
             yield spent, chunk
             if _FIRST_LOOK_BYTES <= spent < member.size and spent >= budget(member):
                 return
