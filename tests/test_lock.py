@@ -159,3 +159,12 @@ def test_an_outage_stops_a_lock_only_if_it_could_change_it(archpin, resolve, ven
     assert not Path("pylock.toml").exists()
     assert archpin("lock torch --gpu H100").code == 0
     assert archpin("resolve torch==2.10.0 --gpu P100").code == 4
+
+
+@pytest.mark.parametrize(
+    "record",
+    ['"format": 1, "targets": 5', '"format": 1, "platform": 5', '"format": 2, "systems": []', '"format": 2'],
+)
+def test_a_record_of_the_wrong_form_is_bad_input(archpin, record):
+    Path("r.txt").write_text(f"torch\n# archpin: {{{record}}}\n")
+    assert archpin("pin r.txt --gpu T4").code == 2

@@ -1,6 +1,7 @@
 """Fuzz a reader with atheris: python tests/fuzz/run.py TARGET -max_total_time=60. `TARGETS` lists them."""
 
 import contextlib
+import io
 import json
 import re
 import sys
@@ -14,15 +15,22 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 with atheris.instrument_imports(include=["archpin"]):
     from archpin import registry, toml
     from archpin.errors import ArchpinError, UsageError
+    from archpin.index import dates, pages
     from archpin.model.facts import Survey
     from archpin.model.hardware import example_device
-    from archpin.requirements import edit_txt, poetry_lock, script
+    from archpin.outputs import record
+    from archpin.outputs.pylock import Lock
+    from archpin.requirements import edit_txt, poetry_lock, script, toml_edits
     from archpin.requirements.lines import parse_line, split_lines
     from archpin.requirements.model import parse_wanted
     from archpin.requirements.pyproject import Project, Selection, well_formed
+    from archpin.settings import pip, uv
+    from archpin.settings.indexes import index_settings
     from archpin.target import profiles
+    from archpin.target.installed import parse_record
     from archpin.target.python import Python
-    from archpin.wheels import linkage
+    from archpin.vendors.amd import kfd
+    from archpin.wheels import linkage, source
     from archpin.wheels.archive import Archive, BadArchiveError
     from archpin.wheels.deflate import inflate_end
     from archpin.wheels.elf import Elf
@@ -50,6 +58,7 @@ def zip_file(data):
     with contextlib.suppress(BadArchiveError):
         for vendor in registry.vendors():
             judged(vendor, vendor.survey(Archive(InMemory(data)), hinted=True))
+        judged(registry.vendor(), registry.vendor().glance(Archive(InMemory(data)), hinted=False))
         linkage.read_linkage(Archive(InMemory(data)))
 
 
@@ -106,8 +115,85 @@ def project(data):
         list(poetry_lock.by_markers(tables, python, ["x"], ["main"]))
 
 
+FOLDER = Path(tempfile.mkdtemp())
+LINUX = Python((3, 12, 0), "manylinux_2_28_x86_64")
+
+
+def served(data):
+    """An index's page, the files in an sdist, a RECORD, a KFD node and a date."""
+    for kind in ("text/html", "application/json"):
+        with contextlib.suppress(ArchpinError):
+            page = pages.parse_page(data, kind, "https://h/simple/a/")
+            for file in pages.files_of("a", [page], LINUX.fits):
+                _ = (
+                    file.url,
+                    file.key,
+                    file.size,
+                    file.uploaded,
+                    file.sidecar_sha256,
+                    LINUX.accepts(file.requires_python),
+                )
+    names = ("PKG-INFO", "pyproject.toml", "setup.py", "a.egg-info/requires.txt")
+    source._scan((name, lambda: io.BytesIO(data)) for name in names)
+    parse_record(data)
+    kfd._node(1, data.decode("ascii", "replace"), {})
+    with contextlib.suppress(UsageError):
+        dates.cutoff.__wrapped__(data[:40].decode("utf-8", "replace"))
+
+
+def stored(data):
+    """A pylock.toml, archpin's records in a user's file, and the settings of pip and uv."""
+    (path := FOLDER / "pylock.toml").write_bytes(data)
+    text = data.decode("utf-8", "replace")
+    with contextlib.suppress(ArchpinError):
+        record.in_comment(text, "fuzz")
+    with contextlib.suppress(ArchpinError):
+        lock = Lock(path)
+        _ = (
+            record.parse(lock.record, "fuzz"),
+            list(lock.files),
+            lock.commits,
+            lock.versions(LINUX),
+            lock.select(LINUX, (), ()),
+        )
+    with contextlib.suppress(ArchpinError, toml.TOMLDecodeError), well_formed(path):
+        toml_edits.unpin(toml.loads(text))
+    with contextlib.suppress(ArchpinError):
+        index_settings([uv.from_files({"UV_CONFIG_FILE": str(path)}, FOLDER)], {})
+    with contextlib.suppress(ArchpinError):
+        index_settings(pip.read({"PIP_CONFIG_FILE": str(path)}, None), {})
+
+
+TARGET = (
+    b'{"format": 1, "python-version": "3.12", "targets": [{"gpus": [{"name": "a", "capability": "7.0"}]}]}'
+)
 H100 = json.loads((DATA / "h100.json").read_text())
 TARGETS = {
+    "served": (
+        served,
+        [
+            b'<base href="/x/"><a href="a-1-py3-none-any.whl#sha256=0" data-requires-python="&gt;3" data-upload-time="2020-01-01T00:00:00Z">a-1-py3-none-any.whl</a>',
+            b'{"meta": {"api-version": "1.1"}, "files": [{"filename": "a-1.tar.gz", "url": "/f", "size": 1, "hashes": {}, "upload-time": "2020-01-01T00:00:00Z"}]}',
+            b"Metadata-Version: 2.2\nName: a\nVersion: 1\nDynamic: x\n\n[x:os_name=='nt']\nb",
+            b"import torch\ntry:\n import b\nexcept: pass\nif hip: c = '-std=c++17'\nos.getenv('A')",
+            b'[build-system]\nrequires = ["a"]\n[project]\nname = "a"\nversion = "1"\noptional-dependencies = {x = ["b"]}',
+            b"simd_count 4\ngfx_target_version 90010\nunique_id 7\n",
+            b"P7DT1H",
+        ],
+    ),
+    "stored": (
+        stored,
+        [
+            b"# archpin: " + TARGET,
+            b'# archpin: {"format": 2, "systems": [%s]}' % TARGET,
+            b'lock-version = "1.0"\ncreated-by = "a"\ntool.archpin = {format = 1, targets = []}\n[[packages]]\nname = "a"\nversion = "1"\n'
+            b'wheels = [{url = "https://h/a-1-py3-none-any.whl", hashes = {sha256 = "0"}}]\n'
+            b'[[packages]]\nname = "b"\nvcs = {type = "git", url = "https://h/b", commit-id = "0"}',
+            b'a = ["c"]\n[tool.archpin.pinned]\nedits = [{in = ["a"], was = "b", now = "c"}, {key = ["k"], was = 1}]',
+            b'exclude-newer = "7 days"\nallow-insecure-host = ["h"]\nfind-links = ["f"]\n[[index]]\nname = "a"\nurl = "https://h/s"\n[pip]\nindex-url = "https://h"',
+            b"[global]\nindex-url = https://h/s\ntimeout = 3\nproxy = h:1\nuploaded-prior-to = 2020-01-01\n[install]\nonly-binary = :all:",
+        ],
+    ),
     "code": (
         device_code,
         [

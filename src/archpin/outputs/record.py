@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from archpin.errors import UsageError
@@ -14,6 +15,7 @@ from archpin.model.verdicts import Status
 from archpin.planning.attempts import context_for
 from archpin.planning.model import Plan
 from archpin.plugins import rules
+from archpin.requirements.pyproject import well_formed
 from archpin.target import profiles
 
 #: Format 2 is only for a file that serves several systems. It has a list of what format 1 says of one.
@@ -98,14 +100,15 @@ def in_comment(text: str, where: str) -> Recorded | None:
 def parse(record: Mapping[str, Any], where: str) -> Recorded | None:
     if not record:
         return None
-    if record.get("format") == FORMAT_OF_SEVERAL and record.get("systems"):
-        first, *others = (_system(each, where) for each in record["systems"])
+    with well_formed(Path(where)):
+        if record.get("format") not in (FORMAT, FORMAT_OF_SEVERAL):
+            raise UsageError(f"{where} was written by a newer archpin.", ["Upgrade archpin to read it."])
+        systems = [record] if record["format"] == FORMAT else record["systems"]
+        first, *others = (_system(each, where) for each in systems)
         return first._replace(others=tuple(others))
-    if record.get("format") != FORMAT:
-        raise UsageError(f"{where} was written by a newer archpin.", ["Upgrade archpin to read it."])
-    return _system(record, where)
 
 
 def _system(record: Mapping[str, Any], where: str) -> Recorded:
     machines = tuple(profiles.from_json(each, where) for each in record.get("targets", ()))
-    return Recorded(where, machines, record.get("python-version"), record.get("platform"))
+    version, platform = (str(record.get(key, "")) for key in ("python-version", "platform"))
+    return Recorded(where, machines, version or None, platform or None)
