@@ -40,14 +40,22 @@ def test_documented_commands_run(page, archpin, vendors, monkeypatch):
     Path("nodes.json").write_text(
         json.dumps({"gpus": [{"name": "V100", "capability": "7.0"}], "driver": "535"})
     )
-    if page.name in ("errors.md", "README.md"):  # These speak to someone who has the GPU.
+    if page.name == "README.md":  # It speaks to someone who has the GPU.
         monkeypatch.setenv("ARCHPIN_GPU", "P100")
-    if page.name == "errors.md":
-        env.put(vendors, "torch==2.10.0")
-        env.uv("uninstall", "triton")
     for words in commands(page):
         ran = archpin("", *words, *WITHOUT_TRAINING.get(words[0], []))
-        assert ran.code == int(words in (["check"], ["check", "--fix", "--dry-run"])), (words, ran.text)
+        assert ran.code == 0, (words, ran.text)
+
+
+def test_the_guides_repair_runs(archpin, vendors, monkeypatch):
+    env = Venv(Path(".venv").absolute())
+    monkeypatch.setenv("VIRTUAL_ENV", str(env))
+    monkeypatch.setenv("ARCHPIN_GPU", "P100")
+    env.put(vendors, "torch==2.10.0")
+    env.uv("uninstall", "triton")
+    (block,) = (each for each in blocks(ROOT / "docs/guide.md", "text") if "archpin check" in each)
+    lines = (shlex.split(line, comments=True) for line in COMMAND.findall(block))
+    assert [archpin("", *words, "--static").code for words in lines] == [1, 1, 0]
 
 
 def test_the_api_example_runs(monkeypatch, capsys):

@@ -1,4 +1,4 @@
-"""A misbehaving network, disk or input ends in the right plan or in a clear error. See docs/faults.md."""
+"""A misbehaving network, disk or input ends in the right plan or in a clear error. See docs/configuration.md."""
 
 import errno
 import gzip

@@ -1,4 +1,4 @@
-"""Bounds on input, each far above real use. docs/faults.md lists them."""
+"""Bounds on input, each far above real use. docs/configuration.md lists them."""
 
 MIB = 1 << 20
 
