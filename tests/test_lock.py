@@ -168,3 +168,11 @@ def test_an_outage_stops_a_lock_only_if_it_could_change_it(archpin, resolve, ven
 def test_a_record_of_the_wrong_form_is_bad_input(archpin, record):
     Path("r.txt").write_text(f"torch\n# archpin: {{{record}}}\n")
     assert archpin("pin r.txt --gpu T4").code == 2
+
+
+@pytest.mark.parametrize("edit", ["{in = []}", f'{{key = "{"k" * 2000}"}}'], ids=["empty", "endless"])
+def test_a_recorded_edit_with_a_bad_address_is_bad_input(archpin, edit):
+    Path("pyproject.toml").write_text(
+        f'[project]\nname = "a"\n[tool.archpin.pinned]\nformat = 1\nedits = [{edit}]\n'
+    )
+    assert "has a value of the wrong form" in archpin("pin pyproject.toml --gpu T4").err

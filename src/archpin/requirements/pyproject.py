@@ -41,7 +41,7 @@ def well_formed(path: Path) -> Iterator[None]:
     """A value of the wrong type can turn up at any depth, so it is caught and not looked for."""
     try:
         yield
-    except (TypeError, AttributeError, LookupError, ValueError) as error:
+    except (TypeError, AttributeError, LookupError, ValueError, RecursionError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise UsageError(f"{path} has a value of the wrong form: {fault}.") from None
 
