@@ -7,7 +7,7 @@ import pytest
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from archpin import toml
+from archpin import limits, toml
 from archpin.frameworks.torch.plugin import PLUGIN
 from archpin.jobs.options import Options
 from archpin.jobs.session import Session
@@ -36,6 +36,7 @@ def test_case(resolve, case):
 @pytest.mark.slow
 @each_case
 def test_the_answer_is_the_same_without_the_catalog(resolve, case, monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, "REMEDY_BYTES", 10**12)
     with_it = resolve(f"{LINUX} {case['args']} --no-cache")
     monkeypatch.setattr(catalog, "SHIPPED", tmp_path / "none")
     assert resolve(f"{LINUX} {case['args']} --no-cache").out == with_it.out

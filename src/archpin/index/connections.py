@@ -15,7 +15,8 @@ from archpin.errors import UsageError
 from archpin.index.settings import Network
 from archpin.tasks import Once
 
-_CONNECTIONS = 32
+#: To one host. Further requests wait for their turn.
+_CONNECTIONS = 48
 _HEAD_START = 0.05
 
 
@@ -23,7 +24,7 @@ class Adapter(HTTPAdapter):
     def __init__(self, network: Network) -> None:
         self._context: Once[None, ssl.SSLContext] = Once(lambda _: _tls_context(network))
         self._greeted: dict[str, threading.Event] = {}
-        super().__init__(pool_connections=16, pool_maxsize=_CONNECTIONS)
+        super().__init__(pool_connections=16, pool_maxsize=_CONNECTIONS, pool_block=True)
 
     def send(self, request: Any, *arguments: Any, **settings: Any) -> requests.Response:
         """Container networks drop simultaneous DNS queries, and each loss stalls a connection for 5 s.
