@@ -14,6 +14,15 @@ from pathlib import Path
 from measure import ARCHPIN, PIP, UV, Run, clean_environment, timed
 
 TORCH = "torch==2.7.1"
+LARGE_STACK = [
+    "torchvision",
+    "transformers",
+    "diffusers",
+    "lightning",
+    "bitsandbytes",
+    "cupy-cuda12x",
+    "jupyterlab",
+]
 
 
 class Bench:
@@ -89,25 +98,37 @@ class Bench:
         }
         self.compare("install torch, satisfied", again)
         baseline = {"import torch": [python, "-c", "import torch"]}
-        self.compare("check --static", {"archpin": [*ARCHPIN, "check", "--static", *target], **baseline})
-        self.compare(
-            "check --static, no cache",
-            {"archpin": [*ARCHPIN, "check", "--static", "--no-cache", *target], **baseline},
-        )
+        for size, more in (("torch", []), ("a large stack", LARGE_STACK)):
+            if more:
+                timed(
+                    [*UV, "pip", "install", TORCH, *more, "--python", "env"],
+                    self.root / "cold",
+                    self.environment,
+                )
+            for flags in ([], ["--no-cache"]):
+                check = [*ARCHPIN, "check", "--static", *flags, *target]
+                self.compare(f"check --static {''.join(flags)}, {size}", {"archpin": check, **baseline})
 
     def commands(self):
         self.cold()
         for words in ("--help", "--version", "detect"):
             self.compare(words, {"archpin": [*ARCHPIN, words], "python": [sys.executable, "-c", "pass"]})
-        (self.root / "in.txt").write_text("torch\ntorchvision\ntqdm\n")
         uv = {"uv": [*UV, "pip", "compile", "../in.txt", "--python", sys.executable]}
-        api = "import archpin; archpin.resolve('torch', 'torchvision', 'tqdm', gpu='H100')"
+        for names in (["vllm"], ["torch", "torchvision", "tqdm"]):
+            (self.root / "in.txt").write_text("\n".join(names))
+            pin, api = (
+                ["pin", "../in.txt", "--diff", "--gpu", "H100"],
+                f"import archpin; archpin.resolve(*{names}, gpu='H100')",
+            )
+            self.compare(f"pin --diff, {names[0]}", {"archpin": [*ARCHPIN, *pin], **uv}, self.cold)
+            self.compare(
+                f"archpin.resolve(), {names[0]}", {"archpin": [sys.executable, "-c", api], **uv}, self.cold
+            )
         self.compare(
-            "pin --diff",
-            {"archpin": [*ARCHPIN, "pin", "../in.txt", "--diff", "--gpu", "H100"], **uv},
+            "inspect, outside the catalog",
+            {"archpin": [*ARCHPIN, "inspect", "libcugraph-cu12"], **uv},
             self.cold,
         )
-        self.compare("archpin.resolve()", {"archpin": [sys.executable, "-c", api], **uv}, self.cold)
         self.compare("inspect torch", {"archpin": [*ARCHPIN, "inspect", "torch"], **uv}, self.cold)
         self.compare("matrix torch", {"archpin": [*ARCHPIN, "matrix", "torch"], **uv}, self.cold)
 
