@@ -107,7 +107,9 @@ class Bench:
                 )
             for flags in ([], ["--no-cache"]):
                 check = [*ARCHPIN, "check", "--static", *flags, *target]
-                self.compare(f"check --static {''.join(flags)}, {size}", {"archpin": check, **baseline})
+                self.compare(
+                    " ".join(["check --static", *flags, f"of {size}"]), {"archpin": check, **baseline}
+                )
 
     def commands(self):
         self.cold()

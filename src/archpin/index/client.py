@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urljoin, urlsplit
@@ -70,7 +71,9 @@ class Client:
         self._opened: Http | None = None
         self._downloads: dict[str, Once[None, Download]] = {}
         self._on_disk: dict[str, Path] = {}
-        self._pages = Once(self._page) if keeps_pages else self._page
+        #: With `keeps_pages`, how to give each page again. It is parsed anew, since that takes less memory.
+        self._kept: dict[tuple[str, bool], Callable[[], Page | None]] = {}
+        self._keeps_pages = keeps_pages
         self._sha256 = Once(sha256_of)
 
     @property
@@ -94,10 +97,8 @@ class Client:
 
     def page(self, url: str, *, from_framework: bool = False) -> Page | None:
         """The files that `url` lists, or None if there is no such page."""
-        return self._pages((url, from_framework))
-
-    def _page(self, asked: tuple[str, bool]) -> Page | None:
-        url, from_framework = asked
+        if kept := self._kept.get((url, from_framework)):
+            return kept()
         key = urls.public(url)
         if path := urls.local_path(url):
             return _local_page(path)
@@ -107,22 +108,28 @@ class Client:
             return pages.parse_page(body, saved["type"], saved["url"]) if saved["url"] else None
         http = self._http(url)
 
+        def keeping(give: Callable[[], Page | None]) -> Page | None:
+            page = give()
+            if self._keeps_pages:
+                self._kept[url, from_framework] = give
+            return page
+
         def read(response: Response) -> Page | None:
             status = response.status_code
             if status == 304 and saved.get("etag"):
-                return pages.parse_page(body, saved["type"], saved["url"])
+                return keeping(partial(pages.parse_page, body, saved["type"], saved["url"]))
             # A framework's index is a storage bucket, which denies what it lacks. A firewall's 403 is HTML.
             kind = response.headers.get("Content-Type", "")
             if status in (404, 410) or (status == 403 and from_framework and "html" not in kind):
                 self.cache.put("pages", key, b'{"url": null}')
-                return None
+                return keeping(lambda: None)
             _expect(response, 200)
             fresh = http.body(response, limits.PAGE_BYTES)
-            page = pages.parse_page(fresh, kind, response.url)
+            page = keeping(partial(pages.parse_page, fresh, kind, response.url))
             about = {"url": response.url, "type": kind, "etag": response.headers.get("ETag")}
             if not (b"@" in fresh and re.search(rb"://[^/\s\"'<>]+@", fresh)):  # Links may hold credentials.
                 self.cache.put("pages", key, json.dumps(about).encode() + b"\n", fresh)
-            self.credentials.remember(str(entry["url"]) for entry in page.entries[:1])
+            self.credentials.remember(str(entry["url"]) for entry in (page.entries[:1] if page else ()))
             return page
 
         headers = {"Accept": pages.ACCEPT, **({"If-None-Match": saved["etag"]} if saved.get("etag") else {})}

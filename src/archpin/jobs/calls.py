@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from archpin.errors import ValidationError
 from archpin.events import Progress
 from archpin.jobs import check as checking
@@ -15,8 +19,20 @@ from archpin.jobs.results import Checkup, Installation, Resolution, Restoration
 from archpin.jobs.session import Session
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """It would walk every parsed index page again and again, which takes a third of a large resolution."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def resolve(options: Options, progress: Progress) -> Resolution:
-    with Session(options, progress, foreign=True) as session:
+    with _without_collector(), Session(options, progress, foreign=True) as session:
         return results.resolution(resolving.resolve(session))
 
 

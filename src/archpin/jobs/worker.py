@@ -6,6 +6,7 @@ The caller's own imports must go on finding what is installed, so its `sys.path`
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import pickle
 import subprocess
@@ -50,6 +51,7 @@ def call(function: str, options: object, progress: Progress, own: dict[str, Any]
 
 
 def serve() -> None:
+    gc.disable()  # As on the command line.
     libraries.prefer_spares()
     from archpin.jobs import calls
 
