@@ -139,6 +139,18 @@ def test_device_code_that_the_sections_promise_is_read_however_deep(resolve, ind
     assert "it starts at sm_75" in resolve("deep-cuda --gpu P100").err
 
 
+def test_a_small_library_beside_a_larger_one_is_read_to_its_device_code(resolve, index):
+    bulk = random.Random(0).randbytes(5 * limits.MIB)
+    index.add(
+        wheel(
+            "sim-gpu",
+            "1.0",
+            files={"sim.libs/libblas.so": bulk + bulk[:999], "sim/k.so": bulk + library("70 80")},
+        )
+    )
+    assert "it starts at sm_70" in resolve("sim-gpu --gpu P100").err
+
+
 def test_an_optional_package_is_judged_when_it_is_asked_for_alone(among):
     mla = wheel("tokenspeed-mla", "1", files={"mla/k.so": library("100 120")})
     assert (

@@ -122,7 +122,7 @@ def _sample_all(contents: Contents, libraries: list[Member], reach: int) -> Surv
     # With no device code yet, the smallest is the quickest way to some.
     for member in unfinished[:: 1 if any(each.counts for each in samples.values()) else -1]:
         is_likely = samples or has_section(member) or _CUDA_NAME.search(member.name)
-        if left > 0 and matters(member) and is_likely:
+        if left > 0 and matters(member) and (is_likely or member.size <= _MAIN_LIBRARY_BYTES):
             found, spent = sample(member.name, contents.stream(member, left), reach)
             if found.counts:
                 samples[member] = found
