@@ -127,7 +127,7 @@ def test_torch_that_is_tied_to_an_index_comes_from_there(archpin, resolve, corp,
     assert resolve("-r pyproject.toml --gpu P100").versions["torch"] == "2.14.1+cu126"
 
 
-@pytest.mark.parametrize("installer", ["uv", pytest.param("pip", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("installer", ["uv", "pip"])
 @pytest.mark.thorough
 def test_a_build_takes_its_own_requirements_from_the_same_sources(install, env, corp, monkeypatch, installer):
     corp.login = "me:s3cr3t"

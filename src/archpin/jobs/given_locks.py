@@ -90,8 +90,10 @@ def request_from(session: Session, path: Path, opened: Lock | None = None) -> tu
     inputs.requirements.sort(key=lambda each: not rules.is_framework(each.name))  # To be blamed first.
     sources = session.connect(Inputs(options=inputs.options))
     request = request_for(session, inputs, sources)
-    request = replace(request, locked=files, lock_name=str(path), no_deps=True)
-    return replace(request, upgrade=frozenset(), require_hashes=False), sources
+    request = replace(
+        request, locked=files, lock_name=str(path), no_deps=True, upgrade=frozenset(), require_hashes=False
+    )
+    return request, sources
 
 
 def _contents(

@@ -40,11 +40,11 @@ _MOST_BLOCKERS, _ROUNDS = 8, 500
 
 def explain(failed: NoPlanError, request: Request, sources: Sources) -> NothingFitsError:
     sources.client.progress(Event("detail", "Nothing fits. Looking for what would work"))
-    request = replace(request, stop_at_bytes=(most := sources.client.received + limits.REMEDY_BYTES))
+    request = replace(request, stop_at_bytes=sources.client.received + limits.REMEDY_BYTES)
     blockers, narrowed = _blockers(failed, request, sources)
     working = list(remedies(failed, request, sources))
     lines = _sections(obstacles(narrowed, request, sources), working)
-    if sources.client.received > most and not working:
+    if request.is_past_limit(sources.client.received) and not working:
         lines.append("The search for what would work was cut short. It goes further if you run this again.")
     refused = {each.release.name for each in failed.rejections if each.kind == "gpu"}
     context = context_for(request, sources.finder.settings.frameworks)

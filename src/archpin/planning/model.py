@@ -126,6 +126,9 @@ class Request:
         """Whether its requirements are all that may be installed, as in a lock or a file with hashes."""
         return bool(self.no_deps or self.hashes or self.require_hashes)
 
+    def is_past_limit(self, received: int) -> bool:
+        return self.stop_at_bytes is not None and received > self.stop_at_bytes
+
     def with_leeway(self, **changes: Any) -> Request:
         return replace(self, leeway=replace(self.leeway, **changes))
 

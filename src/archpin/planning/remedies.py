@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 
 from packaging.version import Version
 
@@ -40,7 +41,7 @@ def remedies(failed: NoPlanError, request: Request, sources: Sources) -> Iterato
     frameworks = set(filter(rules.is_framework, failed.names))
 
     def attempt(changed: Request) -> Plan | None:
-        if changed.stop_at_bytes is not None and sources.client.received > changed.stop_at_bytes:
+        if changed.is_past_limit(sources.client.received):
             return None
         with contextlib.suppress(NoPlanError, ArchpinError):
             plan = solve(changed, sources, _ROUNDS)
@@ -183,6 +184,7 @@ def _apart(request: Request, attempt: Attempt) -> Iterator[str]:
 def _other_python(failed: NoPlanError, request: Request, sources: Sources, attempt: Attempt) -> Iterator[str]:
     """Each try reads every page again, so it takes a Python with another release for some dead end."""
 
+    @cache
     def releases(python: Python) -> set[tuple[str, Version]]:
         dead_ends = (each for each in failed.conflicts if is_contradiction(each) and each.name != RUNTIME)
         return {

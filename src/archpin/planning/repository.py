@@ -77,7 +77,7 @@ class IndexRepository:
             yield from (each for each in self._runtimes if all(allows(need, each) for need in needs))
             return
         for outcome in self._candidates.outcomes(name, needs):
-            if (most := self._request.stop_at_bytes) is not None and self._sources.client.received > most:
+            if self._request.is_past_limit(self._sources.client.received):
                 raise SearchLimitError("The search was stopped at its limit of bytes.")
             if isinstance(outcome, Rejection):
                 self.rejections[name].setdefault(outcome.release, outcome)

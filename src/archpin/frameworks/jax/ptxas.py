@@ -13,7 +13,7 @@ from archpin.frameworks.jax.audit import major_in_use
 from archpin.frameworks.jax.packages import PATH_PTXAS_BEFORE
 from archpin.model.findings import Finding
 from archpin.model.hardware import Gpu
-from archpin.model.numbers import dotted
+from archpin.model.numbers import Number, dotted
 from archpin.validate.run import Result
 from archpin.vendors.nvidia import toolkits
 from archpin.vendors.nvidia.compilers import cuda_of_tool, said_by
@@ -23,13 +23,19 @@ from archpin.vendors.nvidia.toolkits import sm
 #: Current XLA skips a ptxas older than this.
 _OLDEST_ACCEPTED = (11, 8)
 _NO_LINKING = "--xla_gpu_force_compilation_parallelism=1"
+_TIMEOUT = 20
+
+
+def _release(tool: Path) -> Number:
+    return cuda_of_tool(tool, _TIMEOUT)
 
 
 def _knows(ptxas: Path, gpu: Gpu) -> bool:
     """Its own answer, and the table's for a wrapper that gives none."""
-    if "is not defined for option" in said_by(ptxas, f"--gpu-name={sm(gpu.capability)}", "--version"):
+    said = said_by(ptxas, f"--gpu-name={sm(gpu.capability)}", "--version", timeout=_TIMEOUT)
+    if "is not defined for option" in said:
         return False
-    return not (cuda := cuda_of_tool(ptxas)) or toolkits.can_target(cuda, gpu.capability) is not False
+    return not (cuda := _release(ptxas)) or toolkits.can_target(cuda, gpu.capability) is not False
 
 
 def _jax_ptxas(env: Environment, own: Path | None) -> tuple[Path, str] | None:
@@ -42,7 +48,7 @@ def _jax_ptxas(env: Environment, own: Path | None) -> tuple[Path, str] | None:
     system = [(Path(environ.get("CUDA_HOME") or "/usr/local/cuda", "bin/ptxas"), "CUDA_HOME")]
     old = env.packages["jax"].version < PATH_PTXAS_BEFORE
     for tool, source in [*path, *data, *system] if old else [*data, *path, *system]:
-        if tool and os.access(tool, os.X_OK) and (old or cuda_of_tool(tool) >= _OLDEST_ACCEPTED):
+        if tool and os.access(tool, os.X_OK) and (old or _release(tool) >= _OLDEST_ACCEPTED):
             return tool, source
     return None
 
@@ -55,7 +61,7 @@ def _own_ptxas(env: Environment) -> Path | None:
 def trials(env: Environment) -> Iterator[Result]:
     """The GPUs that the installed ptxas accepts. `findings` reports the others."""
     ptxas = _own_ptxas(env)
-    if not (ptxas and (release := cuda_of_tool(ptxas))):
+    if not (ptxas and (release := _release(ptxas))):
         return
     for gpu in dict.fromkeys(device.gpu for device in env.devices):
         if _knows(ptxas, gpu):
@@ -74,7 +80,7 @@ def findings(env: Environment) -> Iterator[Finding]:
 
 def _too_old(env: Environment, tool: Path, source: str, gpu: Gpu, own: Path | None) -> Finding:
     found = f"{tool} (from {source})" if source else tool
-    package, version = env.packages["jax"], dotted(cuda_of_tool(tool))
+    package, version = env.packages["jax"], dotted(_release(tool))
     message = f"{package} would run {found}, which is ptxas {version} and does not know {gpu}."
     generation = toolkits.generations().get(gpu.capability)
     dropped = generation and generation.last and generation.last[0] < major_in_use(env)
@@ -97,7 +103,7 @@ def _nvlink(env: Environment, ptxas: Path) -> Iterator[Finding]:
     """The CUDA 11 and 12 wheels have none, so an old XLA links with the one on PATH (jax-ml/jax#16063)."""
     package, nvlink = env.packages["jax"], env.on_path("nvlink")
     links = package.version < PATH_PTXAS_BEFORE and _NO_LINKING not in env.environ.get("XLA_FLAGS", "")
-    if links and nvlink and () < (linker := cuda_of_tool(nvlink)) < (compiler := cuda_of_tool(ptxas)):
+    if links and nvlink and () < (linker := _release(nvlink)) < (compiler := _release(ptxas)):
         versions = f"({dotted(linker)}), which rejects code from its ptxas {dotted(compiler)}"
         fix = f'export XLA_FLAGS="$XLA_FLAGS {_NO_LINKING}"'
         yield Finding("error", "jax", f"{package} would link with {nvlink} {versions}.", fix)

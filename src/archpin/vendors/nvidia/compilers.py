@@ -23,6 +23,7 @@ _ON_PYPI_FROM = 13
 #: nvvm and crt must be of nvcc's own release, and its requirements do not say so.
 _PARTS = ("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-crt", "nvidia-cuda-cccl", "nvidia-cuda-runtime")
 _NAMED_BY = (("CUDACXX", ""), ("CUDA_HOME", "bin/nvcc"), ("CUDA_PATH", "bin/nvcc"))
+_TIMEOUT = 60
 
 
 class Nvcc(NamedTuple):
@@ -33,19 +34,24 @@ class Nvcc(NamedTuple):
     home: Path = Path()
 
 
-def said_by(*command: str | Path) -> str:
+def said_by(*command: str | Path, timeout: float = _TIMEOUT) -> str:
     try:
         done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=60, stdin=subprocess.DEVNULL
+            command,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout,
+            stdin=subprocess.DEVNULL,
         )
     except (OSError, subprocess.SubprocessError):
         return ""
     return done.stdout + done.stderr
 
 
-def cuda_of_tool(path: str | Path) -> Number:
+def cuda_of_tool(path: str | Path, timeout: float = _TIMEOUT) -> Number:
     """The release of an nvcc, a ptxas or an nvlink. Empty if it does not say."""
-    match = re.search(r"release (\d+\.\d+)", said_by(path, "--version"))
+    match = re.search(r"release (\d+\.\d+)", said_by(path, "--version", timeout=timeout))
     return number(match[1]) if match else ()
 
 
